@@ -1,0 +1,178 @@
+//! The settings that this server acts on, with their defaults and limits.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use zeroize::Zeroizing;
+
+use crate::document::{Document, Node};
+use crate::error::{ConfigError, Location};
+use crate::substitute::{self, Env};
+use crate::{MAX_FILE_BYTES, MAX_SOCKET_PATH_BYTES, Secret, schema, storage_url};
+
+const DEFAULT_MEMORY_BYTES: u64 = 250_000_000;
+const DEFAULT_FLUSH_INTERVAL_SECS: u64 = 30;
+const MIN_FLUSH_INTERVAL_SECS: u64 = 5;
+/// Over a century, yet small enough that adding it to an `Instant` cannot overflow.
+const MAX_FLUSH_INTERVAL_SECS: u64 = u32::MAX as u64;
+const MIN_PASSWORD_BYTES: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where the filesystem is stored. Always absolute.
+    pub data_dir: PathBuf,
+    pub password: Secret,
+    /// One budget for caches, the open log, the ledger and requests in flight.
+    pub memory_bytes: u64,
+    /// The most file data that may be stored, before compression.
+    pub quota_bytes: Option<u64>,
+    pub compression: Compression,
+    /// Whether fsync returns without flushing. Never set together with `sync_writes`.
+    pub ignore_fsync: bool,
+    /// Whether each mutation is durable before its reply.
+    pub sync_writes: bool,
+    /// How long a write that nobody fsyncs may stay only in memory.
+    pub flush_interval: Duration,
+    /// TCP addresses for 9P, without repeats, in the order of the file.
+    pub addresses: Vec<SocketAddr>,
+    /// The Unix socket for 9P. A relative path starts at the working directory.
+    pub unix_socket: Option<PathBuf>,
+    /// One line for each section or setting of the file that has no effect here.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// Zstandard at a level from 1 to 22.
+    Zstd(i32),
+    Lz4,
+}
+
+impl Default for Compression {
+    fn default() -> Self {
+        Self::Zstd(1)
+    }
+}
+
+impl Config {
+    /// Reads a file, taking variables from the process's environment.
+    pub fn load(path: &Path) -> Result<Config, ConfigError> {
+        // One byte past the limit shows that the file is too large, without reading all of it.
+        let mut bytes = Zeroizing::new(Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|source| ConfigError::Read { path: path.to_owned(), source })?;
+        Self::parse_bytes(&bytes, &|name| std::env::var(name).ok()).map_err(|error| error.in_file(path))
+    }
+
+    /// Reads the text of a file, taking variables from `env`.
+    pub fn parse(text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Config, ConfigError> {
+        Self::parse_bytes(text.as_bytes(), env)
+    }
+
+    fn parse_bytes(bytes: &[u8], env: Env) -> Result<Config, ConfigError> {
+        let text = decode(bytes)?;
+        let document = Document::parse(&text)?;
+        let root = document.root();
+        let notices = schema::check(&root, env)?;
+
+        if let Some(replication) = root.get("replication") {
+            return Err(replication.unsupported(
+                "is not available in this release; remove the section to run a single server without a standby",
+            ));
+        }
+        let ignore_fsync = read(&root, "filesystem.ignore_fsync", Node::boolean)?.unwrap_or(false);
+        let sync_writes = read(&root, "lsm.sync_writes", Node::boolean)?.unwrap_or(false);
+        if ignore_fsync && sync_writes {
+            return Err(root.require("lsm.sync_writes")?.invalid("contradicts filesystem.ignore_fsync; turn one off"));
+        }
+        let flush_interval_secs = read(&root, "lsm.flush_interval_secs", Node::whole_number)?
+            .unwrap_or(DEFAULT_FLUSH_INTERVAL_SECS)
+            .clamp(MIN_FLUSH_INTERVAL_SECS, MAX_FLUSH_INTERVAL_SECS);
+
+        Ok(Config {
+            data_dir: storage_url::to_directory(&root.require("storage.url")?, env)?,
+            password: password(&root.require("storage.encryption_password")?, env)?,
+            memory_bytes: read(&root, "cache.memory_size_gb", memory_bytes)?.unwrap_or(DEFAULT_MEMORY_BYTES),
+            quota_bytes: read(&root, "filesystem.max_size_gb", positive_bytes)?.flatten(),
+            compression: read(&root, "filesystem.compression", compression)?.unwrap_or_default(),
+            ignore_fsync,
+            sync_writes,
+            flush_interval: Duration::from_secs(flush_interval_secs),
+            addresses: read(&root, "servers.ninep.addresses", |node| addresses(node, env))?.unwrap_or_default(),
+            unix_socket: read(&root, "servers.ninep.unix_socket", |node| socket_path(node, env))?,
+            notices,
+        })
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, ConfigError> {
+    if bytes.len() > MAX_FILE_BYTES {
+        let message = format!("the file is larger than {} MiB, the limit for a configuration", MAX_FILE_BYTES >> 20);
+        return Err(ConfigError::Invalid { at: Location::after(""), message });
+    }
+    let text = str::from_utf8(bytes).map_err(|error| ConfigError::Invalid {
+        at: Location::after(&String::from_utf8_lossy(&bytes[..error.valid_up_to()])),
+        message: "the file is not UTF-8 text; save it as UTF-8".to_owned(),
+    })?;
+    // The parser accepts both, but a BOM would shift columns, and CRLF would change a multi-line password.
+    Ok(Zeroizing::new(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+}
+
+/// Converts the value at `path`, if there is one.
+fn read<'a, T>(
+    root: &Node<'a>,
+    path: &str,
+    convert: impl FnOnce(&Node<'a>) -> Result<T, ConfigError>,
+) -> Result<Option<T>, ConfigError> {
+    root.get(path).as_ref().map(convert).transpose()
+}
+
+fn password(node: &Node, env: Env) -> Result<Secret, ConfigError> {
+    let password = Secret::from(substitute::confidential_text(node, env)?);
+    if password.expose() == "CHANGEME" {
+        return Err(node.invalid("is still the placeholder; choose a password"));
+    }
+    if password.expose().len() < MIN_PASSWORD_BYTES {
+        return Err(node.invalid(&format!("must be at least {MIN_PASSWORD_BYTES} bytes long")));
+    }
+    Ok(password)
+}
+
+/// A size in units of 10^9 bytes, or `None` if it is zero or less.
+fn positive_bytes(node: &Node) -> Result<Option<u64>, ConfigError> {
+    let gigabytes = node.number()?;
+    Ok((gigabytes > 0.0).then(|| ((gigabytes * 1e9).round() as u64).max(1)))
+}
+
+fn memory_bytes(node: &Node) -> Result<u64, ConfigError> {
+    positive_bytes(node)?.ok_or_else(|| node.invalid("must be greater than 0"))
+}
+
+fn compression(node: &Node) -> Result<Compression, ConfigError> {
+    let name = node.string()?;
+    match name.strip_prefix("zstd-").map(str::parse) {
+        Some(Ok(level @ 1..=22)) => Ok(Compression::Zstd(level)),
+        None if name == "lz4" => Ok(Compression::Lz4),
+        _ => Err(node.invalid("must be lz4, or zstd-1 to zstd-22")),
+    }
+}
+
+fn addresses(node: &Node, env: Env) -> Result<Vec<SocketAddr>, ConfigError> {
+    let mut addresses = node.items()?.map(|item| substitute::address(&item, env)).collect::<Result<Vec<_>, _>>()?;
+    let mut seen = HashSet::new();
+    addresses.retain(|address| seen.insert(*address));
+    Ok(addresses)
+}
+
+fn socket_path(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {
+    let path = substitute::text(node, env)?;
+    if !(1..=MAX_SOCKET_PATH_BYTES).contains(&path.len()) {
+        return Err(node.invalid(&format!("must be a path of 1 to {MAX_SOCKET_PATH_BYTES} bytes, not {}", path.len())));
+    }
+    Ok(path.into())
+}

@@ -1,0 +1,30 @@
+//! Reads configuration files in ZeroFS's format, and writes starter ones.
+//!
+//! A file is checked against the whole ZeroFS schema first, so that a typo is an error even in a section that has no
+//! effect here. The settings that do apply then become a [`Config`].
+//!
+//! Errors and notices end up in logs, and any line of the file may hold a password or a cloud key. They therefore give
+//! a position and a key, and never a value.
+
+mod config;
+mod document;
+mod error;
+mod schema;
+mod secret;
+mod starter;
+mod storage_url;
+mod substitute;
+
+pub use config::{Compression, Config};
+pub use error::{ConfigError, Location};
+pub use secret::Secret;
+pub use starter::{create, template};
+
+/// The file that is used when none is named.
+pub const DEFAULT_PATH: &str = "zerofs.toml";
+
+/// The largest file that is accepted. Real ones are a few kilobytes.
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Linux's `sun_path` holds 108 bytes, including the final NUL.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
