@@ -1,0 +1,128 @@
+//! What a stretch of work cost: time, latencies, and the CPU and memory of the server.
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use hdrhistogram::Histogram;
+use rustix::param::clock_ticks_per_second;
+use serde::Serialize;
+
+const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
+
+/// Adds up one or more timed windows.
+pub struct Meter {
+    server: Option<Process>,
+    latencies_ns: RefCell<Histogram<u64>>,
+    elapsed: Cell<Duration>,
+    server_cpu: Cell<Duration>,
+    own_cpu: Cell<Duration>,
+}
+
+/// The outcome of one measurement. Figures about the server need its pid.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Sample {
+    pub operations: u64,
+    pub seconds: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+    pub max_us: f64,
+    pub server_cpu_us_per_op: Option<f64>,
+    pub server_peak_rss_mb: Option<f64>,
+    /// The share of one core that the generator used. Near 1, it was the limit.
+    pub generator_load: f64,
+}
+
+impl Sample {
+    pub fn per_second(&self) -> f64 {
+        self.operations as f64 / self.seconds
+    }
+}
+
+impl Meter {
+    pub fn new(server: Option<Process>) -> Self {
+        let latencies_ns = Histogram::new_with_max(MAX_LATENCY_NS, 3).expect("the bounds are valid").into();
+        Self { server, latencies_ns, elapsed: Cell::default(), server_cpu: Cell::default(), own_cpu: Cell::default() }
+    }
+
+    /// Charges the time and CPU that pass during `work`.
+    pub fn window(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let own = Process(std::process::id());
+        let server_cpu = || self.server.map_or(Ok(Duration::ZERO), Process::cpu_time);
+        let (server_before, own_before, start) = (server_cpu()?, own.cpu_time()?, Instant::now());
+        work()?;
+        self.elapsed.set(self.elapsed.get() + start.elapsed());
+        self.server_cpu.set(self.server_cpu.get() + (server_cpu()? - server_before));
+        self.own_cpu.set(self.own_cpu.get() + (own.cpu_time()? - own_before));
+        Ok(())
+    }
+
+    /// Counts an operation that began at `start` and has just ended. Returns the present, to save a look at the clock.
+    pub fn record(&self, start: Instant) -> Instant {
+        let now = Instant::now();
+        self.latencies_ns.borrow_mut().saturating_record((now - start).as_nanos() as u64);
+        now
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed.get()
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.latencies_ns.borrow().len()
+    }
+
+    pub fn sample(&self) -> Result<Sample> {
+        let (operations, seconds) = (self.operations(), self.elapsed().as_secs_f64());
+        let quantile_us = |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
+        Ok(Sample {
+            operations,
+            seconds,
+            p50_us: quantile_us(0.5),
+            p99_us: quantile_us(0.99),
+            p999_us: quantile_us(0.999),
+            max_us: quantile_us(1.0),
+            server_cpu_us_per_op: self.server.map(|_| self.server_cpu.get().as_secs_f64() * 1e6 / operations as f64),
+            server_peak_rss_mb: self.server.map(Process::peak_rss_mb).transpose()?,
+            generator_load: self.own_cpu.get().as_secs_f64() / seconds,
+        })
+    }
+}
+
+/// A process on this host, by its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(pub u32);
+
+impl Process {
+    /// User and system time, over all threads.
+    fn cpu_time(self) -> Result<Duration> {
+        Ok(Duration::from_secs_f64(self.read("stat", cpu_ticks)? as f64 / clock_ticks_per_second() as f64))
+    }
+
+    /// The most that has been resident since the process began.
+    fn peak_rss_mb(self) -> Result<f64> {
+        let kib = |status: &str| status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok();
+        Ok(self.read("status", kib)? as f64 * 1024.0 / 1e6)
+    }
+
+    fn read(self, file: &str, parse: impl Fn(&str) -> Option<u64>) -> Result<u64> {
+        let path = format!("/proc/{}/{file}", self.0);
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        parse(&text).with_context(|| format!("cannot make sense of {path}"))
+    }
+}
+
+/// Fields 14 and 15 of `stat`, counted from the end of field 2, the command, which may hold anything.
+fn cpu_ticks(stat: &str) -> Option<u64> {
+    stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpu_time_is_found_behind_an_awkward_command_name() {
+        assert_eq!(super::cpu_ticks("9 (a) b) S 1 9 9 0 -1 4194560 100 0 0 0 30 12 5 5 20 0 1"), Some(42));
+    }
+}

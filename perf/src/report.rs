@@ -1,0 +1,248 @@
+//! Medians, ratios and verdicts, as Markdown and as JSON.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::client::Removal;
+use crate::meter::Sample;
+use crate::server::OURS;
+use crate::workload::{Shape, Workload};
+
+/// The headings of the columns that [`Costs`] fills.
+pub const COST_COLUMNS: [&str; 6] = ["p50 µs", "p99 µs", "p99.9 µs", "CPU µs/op", "Peak RSS MB", "Generator"];
+
+#[derive(Serialize)]
+pub struct Report {
+    pub servers: Vec<Terms>,
+    baseline: Option<String>,
+    seconds: f64,
+    rounds: u32,
+    pub cells: Vec<Cell>,
+}
+
+/// How one server was spoken to.
+#[derive(Serialize)]
+pub struct Terms {
+    pub name: String,
+    pub dialect: String,
+    pub msize: u32,
+    pub removal: Removal,
+}
+
+/// One workload in one shape, on every server.
+#[derive(Serialize)]
+pub struct Cell {
+    workload: Workload,
+    shape: Shape,
+    unit: &'static str,
+    results: Vec<Outcome>,
+}
+
+/// One server's rounds of a cell.
+#[derive(Serialize)]
+struct Outcome {
+    server: String,
+    rate: f64,
+    /// The range of the rounds' rates, as a fraction of their median.
+    spread: f64,
+    /// Whether a round met the write limit before its time was up.
+    cut_short: bool,
+    #[serde(flatten)]
+    costs: Costs,
+    against_baseline: Option<Comparison>,
+    rounds: Vec<Sample>,
+}
+
+/// The medians of some samples, but for memory, which is their greatest.
+#[derive(Serialize)]
+pub struct Costs {
+    p50_us: f64,
+    p99_us: f64,
+    p999_us: f64,
+    server_cpu_us_per_op: Option<f64>,
+    server_peak_rss_mb: Option<f64>,
+    generator_load: f64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Comparison {
+    ratio: f64,
+    target: Option<f64>,
+    target_met: Option<bool>,
+    p99_better: bool,
+}
+
+impl Report {
+    pub fn new(servers: Vec<Terms>, baseline: Option<&str>, seconds: f64, rounds: u32) -> Self {
+        Self { servers, baseline: baseline.map(Into::into), seconds, rounds, cells: Vec::new() }
+    }
+
+    pub fn heading(&self) -> String {
+        let mut text = format!("Medians of {} rounds of {} s.\n\n", self.rounds, self.seconds);
+        for Terms { name, dialect, msize, removal } in &self.servers {
+            text += &format!("- {name}: {dialect}, msize {msize}, unlinks by {removal:?}\n");
+        }
+        if self.servers.iter().any(|terms| terms.msize != self.servers[0].msize) {
+            text += "- The msizes differ, which affects list, seq-write and seq-read; `--msize` can make them equal.\n";
+        }
+        if self.servers.iter().any(|terms| terms.removal != self.servers[0].removal) {
+            text += "- These servers have no way to unlink in common; WalkAndRemove costs an extra round trip.\n";
+        }
+        let mut columns = [&["Workload", "Shape", "Server", "Rate", "Spread"][..], &COST_COLUMNS].concat();
+        let ratio = self.baseline.as_ref().map(|baseline| format!("Against {baseline}"));
+        columns.extend(ratio.iter().flat_map(|ratio| [ratio, "Target", "p99"]));
+        text + "\n" + &table_heading(&columns)
+    }
+
+    pub fn verdict(&self) -> String {
+        let comparisons = self.cells.iter().flat_map(|cell| &cell.results).filter_map(|result| result.against_baseline);
+        let judged: Vec<_> = comparisons.filter(|comparison| comparison.target.is_some()).collect();
+        let met = judged.iter().filter(|comparison| comparison.target_met == Some(true)).count();
+        let better = judged.iter().filter(|comparison| comparison.p99_better).count();
+        match judged.len() {
+            0 => String::new(),
+            cells => format!("\nOf {cells} cells, {met} meet their target and {better} have the better p99.\n"),
+        }
+    }
+}
+
+impl Cell {
+    /// `samples` has the rounds of each of the report's servers.
+    pub fn new(report: &Report, workload: Workload, shape: Shape, samples: Vec<Vec<Sample>>) -> Self {
+        let outcome = |(terms, rounds): (&Terms, _)| Outcome::new(&terms.name, rounds, report.seconds);
+        let mut results: Vec<_> = report.servers.iter().zip(samples).map(outcome).collect();
+        if let Some(peer) = results.iter().find(|result| Some(&result.server) == report.baseline.as_ref()) {
+            let (peer, peer_rate, peer_p99_us) = (peer.server.clone(), peer.rate, peer.costs.p99_us);
+            for result in results.iter_mut().filter(|result| result.server != peer) {
+                let ratio = result.rate / peer_rate;
+                let target = workload.target(shape, &peer).filter(|_| result.server == OURS);
+                let (target_met, p99_better) =
+                    (target.map(|target| ratio >= target), result.costs.p99_us < peer_p99_us);
+                result.against_baseline = Some(Comparison { ratio, target, target_met, p99_better });
+            }
+        }
+        Self { workload, shape, unit: workload.unit(), results }
+    }
+}
+
+impl Outcome {
+    fn new(server: &str, rounds: Vec<Sample>, seconds: f64) -> Self {
+        let rates = || rounds.iter().map(Sample::per_second);
+        let rate = median(rates()).expect("there is a round");
+        Self {
+            server: server.into(),
+            rate,
+            spread: (rates().fold(rate, f64::max) - rates().fold(rate, f64::min)) / rate,
+            cut_short: rounds.iter().any(|round| round.seconds < seconds),
+            costs: Costs::new(&rounds),
+            against_baseline: None,
+            rounds,
+        }
+    }
+}
+
+impl Costs {
+    pub fn new(samples: &[Sample]) -> Self {
+        let median_of = |field: fn(&Sample) -> f64| median(samples.iter().map(field)).expect("there is a sample");
+        Self {
+            p50_us: median_of(|sample| sample.p50_us),
+            p99_us: median_of(|sample| sample.p99_us),
+            p999_us: median_of(|sample| sample.p999_us),
+            server_cpu_us_per_op: median(samples.iter().filter_map(|sample| sample.server_cpu_us_per_op)),
+            server_peak_rss_mb: samples.iter().filter_map(|sample| sample.server_peak_rss_mb).reduce(f64::max),
+            generator_load: median_of(|sample| sample.generator_load),
+        }
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { workload, shape, unit, results } = self;
+        for Outcome { server, rate, spread, cut_short, costs, against_baseline, .. } in results {
+            let (rate, note) = (figure(*rate), if *cut_short { " (cut short)" } else { "" });
+            write!(f, "| {workload} | {shape} | {server} | {rate} {unit}{note} | {:.0}% | {costs} |", spread * 100.0)?;
+            if let Some(Comparison { ratio, target, target_met, p99_better }) = against_baseline {
+                let target = target.zip(*target_met).map(|(target, met)| format!("{target}× {}", met_or_missed(met)));
+                let p99 = if *p99_better { "better" } else { "**worse**" };
+                write!(f, " {ratio:.2}× | {} | {p99} |", target.unwrap_or_default())?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Costs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let latencies = [self.p50_us, self.p99_us, self.p999_us].map(Some);
+        for value in latencies.into_iter().chain([self.server_cpu_us_per_op, self.server_peak_rss_mb]) {
+            write!(f, "{} | ", value.map(figure).unwrap_or_default())?;
+        }
+        write!(f, "{:.0}%", self.generator_load * 100.0)
+    }
+}
+
+pub fn table_heading(columns: &[&str]) -> String {
+    format!("| {} |\n|{}\n", columns.join(" | "), "---|".repeat(columns.len()))
+}
+
+pub fn met_or_missed(met: bool) -> &'static str {
+    if met { "met" } else { "**missed**" }
+}
+
+/// About three significant digits, which is all that a measurement has.
+pub fn figure(value: f64) -> String {
+    match value {
+        99_950.0.. => format!("{:.0}k", value / 1e3),
+        10_000.0.. => format!("{:.1}k", value / 1e3),
+        100.0.. => format!("{value:.0}"),
+        10.0.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+pub fn write_json(path: Option<&Path>, results: &impl Serialize) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::write(path, serde_json::to_vec_pretty(results)?)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    let upper = *values.get(values.len() / 2)?;
+    Some(upper.midpoint(values[(values.len() - 1) / 2]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::DIOD;
+
+    #[test]
+    fn median_of_odd_even_and_no_values() {
+        assert_eq!(median([9.0, 1.0, 2.0].into_iter()), Some(2.0));
+        assert_eq!(median([9.0, 1.0, 2.0, 4.0].into_iter()), Some(3.0));
+        assert_eq!(median([].into_iter()), None);
+    }
+
+    #[test]
+    fn a_cell_is_judged_on_medians_against_the_target_of_its_shape() {
+        let terms = |name: &str| Terms { name: name.into(), dialect: "".into(), msize: 0, removal: Removal::Unlinkat };
+        let report = Report::new(vec![terms(OURS), terms(DIOD)], Some(DIOD), 1.0, 3);
+        let rounds = |counts: [u64; 3], p99_us| {
+            counts.map(|operations| Sample { operations, seconds: 1.0, p99_us, ..Sample::default() }).to_vec()
+        };
+        let samples = vec![rounds([900, 400, 300], 20.0), rounds([100, 90, 110], 10.0)];
+        for (shape, met) in [(Shape::Depth1, true), (Shape::Depth32, false)] {
+            let results = Cell::new(&report, Workload::Getattr, shape, samples.clone()).results;
+            let ours = results[0].against_baseline.unwrap();
+            assert_eq!((ours.ratio, ours.target_met, ours.p99_better), (4.0, Some(met), false));
+            assert_eq!(results[0].spread, 1.5);
+            assert!(results[1].against_baseline.is_none());
+        }
+    }
+}
