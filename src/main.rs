@@ -1,1 +1,128 @@
-fn main() {}
+//! The `zerofs-fast` command.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
+use std::{env, panic};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+use zerofs_fast::Server;
+use zf_config::{Config, DEFAULT_PATH};
+use zf_engine::ring::CompioRing;
+use zf_engine::{Endpoint, Listener};
+
+/// It reuses freed buffers instead of returning them to the kernel, which would fault them in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// An encrypted POSIX filesystem, served over 9P.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Write a configuration file with a generated password
+    Init {
+        /// Where to write it; "-" prints it
+        #[arg(default_value = DEFAULT_PATH)]
+        path: PathBuf,
+    },
+    /// Serve the filesystem until SIGTERM or Ctrl-C
+    Run {
+        /// The configuration file [default: zerofs.toml, created if missing]
+        #[arg(short, long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// Also serve on this IP:port; 9P has no authentication
+        #[arg(long, value_name = "ADDR")]
+        listen: Vec<SocketAddr>,
+    },
+}
+
+fn main() -> ExitCode {
+    let report_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        // A broken invariant anywhere must not leave the rest of the process acknowledging writes.
+        report_panic(panic);
+        process::abort();
+    }));
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,zerofs_fast=info,zf_=info".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr).init();
+
+    let result = match Command::parse() {
+        Command::Init { path } => init(&path),
+        Command::Run { config, listen } => run(config.as_deref(), listen),
+    };
+    result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn init(path: &Path) -> anyhow::Result<()> {
+    if path == Path::new("-") {
+        return Ok(io::stdout().write_all(zf_config::template(&env::current_dir()?)?.as_bytes())?);
+    }
+    zf_config::create(path)?;
+    eprintln!("Wrote {} with a generated password. Keep a copy: without it the data cannot be read.", path.display());
+    Ok(())
+}
+
+fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()> {
+    let path = config_path.unwrap_or(Path::new(DEFAULT_PATH));
+    if config_path.is_none() && !path.exists() {
+        init(path)?;
+    }
+    let config = Config::load(path)?;
+    config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+
+    let added = listen.into_iter().filter(|address| !config.addresses.contains(address));
+    let tcp = config.addresses.iter().copied().chain(added).map(Endpoint::Tcp);
+    let unix = config.unix_socket.clone().map(|path| Endpoint::Unix { path, owner_only: config_path.is_none() });
+    let listeners = unix.into_iter().chain(tcp).map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());
+
+    // The usual soft limit of 1,024 files is less than the number of connections that we allow.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+        .context("cannot raise the limit on open files")?;
+
+    let runtime = zerofs_fast::control_plane()?;
+    let result = runtime.block_on(serve(&config, &listeners));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let outside = zerofs_fast::system();
+    let mut server = tokio::select! {
+        server = Server::start(config, listeners, &outside, CompioRing::new) => server?,
+        // Recovery is safe to interrupt at any point.
+        () = stop_signal() => return Ok(()),
+    };
+    announce(config, listeners);
+
+    let failure = tokio::select! {
+        () = stop_signal() => None,
+        failure = server.failure() => Some(failure),
+    };
+    tracing::info!("stopping");
+    server.stop().await?;
+    failure.map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+fn announce(config: &Config, listeners: &[Listener]) {
+    let mut text = format!("Serving {}\n", config.data_dir.display());
+    for endpoint in listeners.iter().map(Listener::endpoint) {
+        let (transport, source) = match endpoint {
+            Endpoint::Tcp(address) => (format!("tcp,port={}", address.port()), address.ip().to_string()),
+            Endpoint::Unix { path, .. } => ("unix".into(), path.display().to_string()),
+        };
+        let [target, source] = [endpoint.to_string(), source].map(|word| shell_words::quote(&word).into_owned());
+        text += &format!("Listening on {endpoint}\n  zerofs mount {target} MOUNTPOINT\n");
+        text += &format!("  mount -t 9p -o trans={transport},version=9p2000.L {source} MOUNTPOINT\n");
+    }
+    // Nobody may be reading, and that is no reason to stop serving.
+    let _ = io::stdout().write_all(text.as_bytes());
+}

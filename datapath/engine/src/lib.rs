@@ -1,0 +1,21 @@
+//! The 9P server: one pinned thread and one ring per core.
+//!
+//! A connection lives on one core, and a request whose data is cached runs there from receive to send. There are no
+//! tasks and no futures. A request that cannot finish is kept as a value, and tried again when the log's `progress`
+//! bell rings. Only [`ring`] touches the kernel.
+
+mod budget;
+mod connection;
+mod core;
+mod disk;
+mod engine;
+mod jobs;
+mod listen;
+mod reads;
+pub mod ring;
+mod session;
+mod spin;
+mod worker;
+
+pub use engine::{Engine, EngineOptions, Lineage, SegmentPaths, StartError, Volume};
+pub use listen::{Endpoint, ListenError, Listener};

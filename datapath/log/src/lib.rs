@@ -1,0 +1,30 @@
+//! The log: one ordered stream in which every mutation is one record.
+//!
+//! A [`Sealer`] turns file data into frames and metadata into a record, outside any shared lock. [`Log::append`]
+//! gives the record its [`Position`]. Whoever drives the disk takes [`Batch`]es and reports them durable, which moves
+//! the [`Gate`]. After a restart, [`SegmentScan`] reads the records back. Nothing here does I/O.
+
+mod aligned;
+mod bell;
+mod compress;
+mod frame;
+mod gate;
+mod keys;
+mod layout;
+mod log;
+mod position;
+mod scan;
+mod seal;
+mod window;
+
+pub use aligned::{BLOCK_LEN, aligned_buffer};
+pub use bell::{Bell, Rings};
+pub use compress::Compression;
+pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
+pub use gate::{Gate, Need};
+pub use keys::{KeyRing, MasterKey, Purpose, Salt};
+pub use layout::{FORMAT_VERSION, UnknownVersion};
+pub use log::{Batch, Effect, Log, LogOptions, Placed, Refusal};
+pub use position::{Epoch, Position, SEGMENT_LEN, SegmentNo};
+pub use scan::{ScanError, ScannedRecord, SegmentScan};
+pub use seal::{Record, Sealer};

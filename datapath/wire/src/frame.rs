@@ -38,7 +38,10 @@ impl Dialect {
     #[inline]
     pub fn has_envelope(self, kind: u8) -> bool {
         self == Self::Z
-            && matches!(kind, 14 | 16 | 18 | 20 | 26 | 70 | 72 | 74 | 76 | 118 | 228 | 238 | 240 | 242 | 244 | 246 | 248)
+            && matches!(
+                kind,
+                14 | 16 | 18 | 20 | 26 | 70 | 72 | 74 | 76 | 118 | 228 | 238 | 240 | 242 | 244 | 246 | 248
+            )
     }
 
     /// The most data that one Twrite can carry.

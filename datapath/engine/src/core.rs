@@ -1,0 +1,300 @@
+//! One core's event loop.
+
+use std::io;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Waker;
+use std::time::Duration;
+
+use slab::Slab;
+use zf_log::{Need, Position, Rings};
+
+use crate::connection::Connection;
+use crate::disk::{Disk, DiskError};
+use crate::engine::{Arrivals, Shared};
+use crate::ring::{Done, Op, Ring, Token};
+use crate::spin::Spinner;
+use crate::worker::Worker;
+
+pub(crate) const TICK: Duration = Duration::from_millis(500);
+/// How long a stop waits for requests that are under way.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// Over all cores. Each has a small buffer that the memory budget does not count.
+const MAX_CONNECTIONS: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CoreError {
+    #[error("the ring failed: {0}")]
+    Ring(#[source] io::Error),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+pub(crate) struct Core<R: Ring> {
+    number: usize,
+    ring: R,
+    waker: Waker,
+    shared: Arc<Shared>,
+    worker: Worker,
+    disk: Disk<R::Handle>,
+    spinner: Spinner,
+
+    listeners: Vec<R::Handle>,
+    /// Listeners whose accept failed, to be tried again at the next tick.
+    resting: Vec<Token>,
+    arrivals: Arrivals<R::Handle>,
+    clients: Slab<Client<R::Handle>>,
+    /// Clients that may have something to send, receive or close.
+    touched: Vec<usize>,
+    /// Clients that wait for `progress`.
+    waiting: Vec<usize>,
+
+    progress_seen: Rings,
+    next_tick: Duration,
+    stop: Stop,
+}
+
+struct Client<H> {
+    socket: H,
+    connection: Connection,
+    is_touched: bool,
+    is_waiting: bool,
+    is_shut_down: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Stop {
+    NotAsked,
+    Draining { deadline: Duration },
+    Flushing { through: Position },
+}
+
+impl<R: Ring> Core<R> {
+    pub fn new(
+        number: usize,
+        ring: R,
+        shared: Arc<Shared>,
+        arrivals: Arrivals<R::Handle>,
+        listeners: Vec<R::Handle>,
+    ) -> Self {
+        let waker = ring.waker();
+        shared.cores[number].waker.get_or_init(|| waker.clone());
+        if number == 0 {
+            shared.log.set_writer(waker.clone());
+        }
+        Self {
+            number,
+            ring,
+            waker,
+            worker: Worker::new(shared.clone()),
+            disk: Disk::new(shared.clone()),
+            spinner: Spinner::default(),
+            resting: (0..listeners.len()).map(Token).collect(),
+            listeners,
+            arrivals,
+            clients: Slab::new(),
+            touched: Vec::new(),
+            waiting: Vec::new(),
+            progress_seen: shared.log.progress.rings(),
+            next_tick: Duration::ZERO,
+            stop: Stop::NotAsked,
+            shared,
+        }
+    }
+
+    pub fn run(mut self) -> Result<(), CoreError> {
+        let mut done = Vec::new();
+        loop {
+            let now = self.shared.fs.clock().monotonic();
+            if now >= self.next_tick {
+                self.tick(now);
+            }
+            self.admit_arrivals();
+            self.resume_waiting();
+            if self.has_stopped(now) {
+                return Ok(());
+            }
+            self.settle_touched();
+            self.disk.start(&mut self.ring, &mut self.worker.fetches);
+
+            let timeout = self.timeout(now);
+            self.ring.wait(timeout, &mut done).map_err(CoreError::Ring)?;
+            if !timeout.is_zero() {
+                self.shared.cores[self.number].asleep.store(false, Ordering::Relaxed);
+            }
+            let mut worked = !done.is_empty();
+            for (token, completion) in done.drain(..) {
+                self.complete(token, completion)?;
+            }
+            // One job a turn, so that small requests are read and answered between the parts of a large one.
+            if let Some(job) = self.shared.jobs.take() {
+                job(&mut self.worker);
+                worked = true;
+            }
+            if worked {
+                self.spinner.worked(self.shared.fs.clock().monotonic());
+            }
+        }
+    }
+
+    fn timeout(&mut self, now: Duration) -> Duration {
+        let awaits_progress = !self.waiting.is_empty() || !matches!(self.stop, Stop::NotAsked) || self.disk.has_queue();
+        let progress = &self.shared.log.progress;
+        if self.shared.jobs.len() > 0
+            || (awaits_progress && progress.rings() != self.progress_seen)
+            || self.spinner.spin(now)
+            || (awaits_progress && progress.listen(self.progress_seen, &self.waker).is_ready())
+        {
+            return Duration::ZERO;
+        }
+        self.shared.cores[self.number].asleep.store(true, Ordering::Relaxed);
+        self.next_tick - now
+    }
+
+    fn complete(&mut self, token: Token, completion: Done<R::Handle>) -> Result<(), CoreError> {
+        match completion {
+            Done::Accepted(socket) => self.accepted(token, socket),
+            Done::Received(result, buffer) => {
+                self.clients[token.0].connection.received(result, buffer, &mut self.worker);
+                self.touch(token.0);
+            }
+            Done::Sent(result, parts) => {
+                self.clients[token.0].connection.sent(result, parts, &mut self.worker);
+                self.touch(token.0);
+            }
+            Done::Opened(file) => self.disk.opened(&mut self.ring, token, file)?,
+            Done::Read(result, buffer) => self.disk.read(token, result, buffer, &mut self.worker),
+            Done::Written(result, parts) => self.disk.written(&mut self.ring, result, parts)?,
+        }
+        Ok(())
+    }
+
+    /// Hands a new connection to the core that has the fewest.
+    fn accepted(&mut self, listener: Token, socket: io::Result<R::Handle>) {
+        if !matches!(self.stop, Stop::NotAsked) {
+            return;
+        }
+        let socket = match socket {
+            Ok(socket) => socket,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                return self.resting.push(listener);
+            }
+        };
+        self.ring.submit(listener, Op::Accept { listener: self.listeners[listener.0].clone() });
+        let loads = self.shared.cores.iter().map(|core| core.connections.load(Ordering::Relaxed));
+        if loads.clone().sum::<usize>() >= MAX_CONNECTIONS {
+            return tracing::warn!("refusing a connection: {MAX_CONNECTIONS} are open");
+        }
+        let (number, _) = loads.enumerate().min_by_key(|(_, load)| *load).expect("there is a core");
+        self.arrivals[number].lock().push(socket);
+        self.shared.cores[number].connections.fetch_add(1, Ordering::Release);
+        self.shared.cores[number].wake();
+    }
+
+    fn admit_arrivals(&mut self) {
+        if self.shared.cores[self.number].connections.load(Ordering::Acquire) == self.clients.len() {
+            return;
+        }
+        let sockets = mem::take(&mut *self.arrivals[self.number].lock());
+        for socket in sockets {
+            let mut connection = Connection::new(self.shared.next_connection.fetch_add(1, Ordering::Relaxed));
+            if !matches!(self.stop, Stop::NotAsked) {
+                connection.stop_reading();
+            }
+            let client = Client { socket, connection, is_touched: false, is_waiting: false, is_shut_down: false };
+            let key = self.clients.insert(client);
+            self.touch(key);
+        }
+    }
+
+    fn resume_waiting(&mut self) {
+        let rings = self.shared.log.progress.rings();
+        if mem::replace(&mut self.progress_seen, rings) == rings {
+            return;
+        }
+        for key in mem::take(&mut self.waiting) {
+            self.clients[key].is_waiting = false;
+            self.clients[key].connection.resume(&mut self.worker);
+            self.touch(key);
+        }
+    }
+
+    fn touch(&mut self, key: usize) {
+        let client = &mut self.clients[key];
+        if !mem::replace(&mut client.is_touched, true) {
+            self.touched.push(key);
+        }
+        if client.connection.is_waiting() && !mem::replace(&mut client.is_waiting, true) {
+            self.waiting.push(key);
+        }
+    }
+
+    /// Sends all that each connection has to say in one operation, and listens for more.
+    fn settle_touched(&mut self) {
+        for key in self.touched.drain(..) {
+            let client = &mut self.clients[key];
+            let connection = &mut client.connection;
+            client.is_touched = false;
+            if let Some(parts) = connection.take_output() {
+                self.ring.submit(Token(key), Op::Send { socket: client.socket.clone(), parts });
+            }
+            if let Some(buffer) = connection.take_input_buffer(&self.shared) {
+                self.ring.submit(Token(key), Op::Receive { socket: client.socket.clone(), buffer });
+            }
+            if connection.is_done_with_socket() && !mem::replace(&mut client.is_shut_down, true) {
+                self.ring.shut_down(&client.socket);
+            }
+            if connection.is_finished() {
+                self.waiting.retain(|&waiting| waiting != key);
+                self.clients.remove(key).connection.close(&self.shared);
+                self.shared.cores[self.number].connections.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+    }
+
+    fn for_each_connection(&mut self, mut action: impl FnMut(&mut Connection, &Shared)) {
+        for (key, client) in &mut self.clients {
+            action(&mut client.connection, &self.shared);
+            if !mem::replace(&mut client.is_touched, true) {
+                self.touched.push(key);
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Duration) {
+        self.next_tick = now + TICK;
+        for listener in self.resting.drain(..) {
+            self.ring.submit(listener, Op::Accept { listener: self.listeners[listener.0].clone() });
+        }
+        self.disk.retry(&mut self.ring);
+        self.for_each_connection(Connection::tick);
+    }
+
+    fn has_stopped(&mut self, now: Duration) -> bool {
+        if matches!(self.stop, Stop::NotAsked) {
+            if !self.shared.stopping.load(Ordering::Acquire) {
+                return false;
+            }
+            self.stop = Stop::Draining { deadline: now + DRAIN_TIME };
+            self.resting.clear();
+            self.listeners.iter().for_each(|listener| self.ring.shut_down(listener));
+            self.for_each_connection(|connection, _| connection.stop_reading());
+        }
+        if let Stop::Draining { deadline } = self.stop {
+            if now >= deadline {
+                self.for_each_connection(Connection::abandon);
+            }
+            self.settle_touched();
+            if self.clients.is_empty() {
+                // Each core flushes what was in the log when it went quiet, so the last of them flushes everything.
+                let through = self.shared.log.head();
+                self.shared.log.want_durable(through);
+                self.stop = Stop::Flushing { through };
+            }
+        }
+        matches!(self.stop, Stop::Flushing { through } if self.shared.log.gate().admits(Need::Durable(through)))
+            && !self.disk.is_writing()
+    }
+}

@@ -1,0 +1,167 @@
+//! Starting and stopping the cores, and what they share.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::{io, process};
+
+use parking_lot::Mutex;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use zf_fs::{Filesystem, LockTable};
+use zf_log::{Epoch, Log, SegmentNo};
+
+use crate::budget::Budget;
+use crate::core::Core;
+use crate::jobs::Jobs;
+use crate::reads::FrameCache;
+use crate::ring::Ring;
+
+/// Where the store keeps each segment.
+pub type SegmentPaths = Arc<dyn Fn(SegmentNo) -> PathBuf + Send + Sync>;
+
+/// What the engine serves.
+pub struct Volume {
+    pub fs: Arc<Filesystem>,
+    pub segment_paths: SegmentPaths,
+    pub lineage: Lineage,
+}
+
+/// The answer to Tgetlineage.
+#[derive(Clone, Copy, Debug)]
+pub struct Lineage {
+    /// Names an unbroken history of acknowledged mutations. It grows whenever one may have been lost.
+    pub token: u64,
+    pub epoch: Epoch,
+}
+
+pub struct EngineOptions {
+    pub cores: usize,
+    pub ignore_fsync: bool,
+    /// Memory for decoded file data.
+    pub data_memory: usize,
+    /// Memory for requests and replies in flight.
+    pub request_memory: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start core {core}")]
+pub struct StartError {
+    core: usize,
+    source: io::Error,
+}
+
+/// The state that requests on any core use.
+pub(crate) struct Shared {
+    pub fs: Arc<Filesystem>,
+    pub log: Arc<Log>,
+    pub lineage: Lineage,
+    pub ignore_fsync: bool,
+    pub segment_paths: SegmentPaths,
+    pub locks: LockTable,
+    pub frames: FrameCache,
+    pub budget: Budget,
+    pub jobs: Jobs,
+    pub cores: Box<[CoreState]>,
+    pub next_connection: AtomicU64,
+    pub stopping: AtomicBool,
+}
+
+/// What other cores may know of a core. The alignment keeps each on cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct CoreState {
+    pub waker: OnceLock<Waker>,
+    pub connections: AtomicUsize,
+    pub asleep: AtomicBool,
+}
+
+impl CoreState {
+    pub fn wake(&self) {
+        self.waker.get().into_iter().for_each(Waker::wake_by_ref);
+    }
+}
+
+/// Accepted sockets on their way to each core.
+pub(crate) type Arrivals<H> = Arc<[Mutex<Vec<H>>]>;
+
+pub struct Engine {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Serves `volume` to the clients of `listeners`. Each core makes its ring with `new_ring`, on its own thread.
+    ///
+    /// A core that panics, or that cannot make the log durable, ends the process: the others must not serve on.
+    pub fn start<R: Ring>(
+        volume: Volume,
+        mut listeners: Vec<R::Handle>,
+        options: &EngineOptions,
+        new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
+        let shared = Arc::new(Shared {
+            log: volume.fs.log().clone(),
+            fs: volume.fs,
+            lineage: volume.lineage,
+            ignore_fsync: options.ignore_fsync,
+            segment_paths: volume.segment_paths,
+            locks: LockTable::default(),
+            frames: FrameCache::new(options.data_memory),
+            budget: Budget::new(options.request_memory),
+            jobs: Jobs::default(),
+            cores: (0..options.cores).map(|_| CoreState::default()).collect(),
+            next_connection: AtomicU64::new(0),
+            stopping: AtomicBool::new(false),
+        });
+        let arrivals: Arrivals<R::Handle> = (0..options.cores).map(|_| Mutex::default()).collect();
+        let new_ring = Arc::new(new_ring);
+        let mut engine = Self { shared: shared.clone(), threads: Vec::new() };
+
+        // Core 0 accepts for all, so it starts last.
+        for number in (0..options.cores).rev() {
+            let (shared, arrivals, new_ring) = (shared.clone(), arrivals.clone(), new_ring.clone());
+            let listeners = if number == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
+            let (report, started) = mpsc::channel();
+            let run = move || {
+                let core = pin_to_cpu(number).and_then(|()| new_ring());
+                let core = core.map(|ring| Core::new(number, ring, shared, arrivals, listeners));
+                let (core, outcome) = core.map_or_else(|error| (None, Err(error)), |core| (Some(core), Ok(())));
+                report.send(outcome).expect("`start` waits for the report");
+                if let Some(Err(error)) = core.map(Core::run) {
+                    tracing::error!("stopping, because {error}");
+                    process::exit(1);
+                }
+            };
+            let thread = thread::Builder::new()
+                .name(format!("core-{number}"))
+                .spawn(|| panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| process::abort()));
+            let started = thread
+                .map(|thread| engine.threads.push(thread))
+                .and_then(|()| started.recv().expect("a core reports or aborts"));
+            if let Err(source) = started {
+                engine.stop();
+                return Err(StartError { core: number, source });
+            }
+        }
+        Ok(engine)
+    }
+
+    /// Answers what has been read, closes all connections and makes the log durable.
+    pub fn stop(self) {
+        self.shared.stopping.store(true, Ordering::Release);
+        self.shared.cores.iter().for_each(CoreState::wake);
+        self.threads.into_iter().for_each(|thread| thread.join().expect("a core that panics aborts"));
+    }
+}
+
+/// Pins the calling thread to the `number`th of the CPUs that the process may use.
+fn pin_to_cpu(number: usize) -> io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let cpu = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle().nth(number);
+    let mut only = CpuSet::new();
+    only.set(cpu.expect("a running thread has a CPU"));
+    Ok(sched_setaffinity(None, &only)?)
+}

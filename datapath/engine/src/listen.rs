@@ -1,0 +1,107 @@
+//! Binding the sockets that clients connect to.
+
+use std::fs::{self, Permissions};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+
+const BACKLOG: i32 = 4096;
+/// A client that has vanished is noticed within this time, so that its locks are freed.
+const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Tcp(SocketAddr),
+    Unix { path: PathBuf, owner_only: bool },
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix { path, .. } => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {endpoint}")]
+pub struct ListenError {
+    endpoint: Endpoint,
+    source: io::Error,
+}
+
+/// A socket that owns its address at once, so that a conflict shows before recovery, but refuses clients until
+/// [`Listener::listen`]. Dropping it removes a Unix socket's file.
+pub struct Listener {
+    socket: Socket,
+    endpoint: Endpoint,
+}
+
+impl Listener {
+    pub fn bind(mut endpoint: Endpoint) -> Result<Self, ListenError> {
+        let bound = match &mut endpoint {
+            Endpoint::Tcp(address) => bind_tcp(address),
+            Endpoint::Unix { path, owner_only } => bind_unix(path, *owner_only),
+        };
+        match bound {
+            Ok(socket) => Ok(Self { socket, endpoint }),
+            Err(source) => Err(ListenError { endpoint, source }),
+        }
+    }
+
+    /// With the port that the kernel chose, if 0 was asked for.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub fn listen(&self) -> Result<Arc<OwnedFd>, ListenError> {
+        let socket = self.socket.listen(BACKLOG).and_then(|()| self.socket.try_clone());
+        socket
+            .map(|socket| Arc::new(socket.into()))
+            .map_err(|source| ListenError { endpoint: self.endpoint.clone(), source })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Endpoint::Unix { path, .. } = &self.endpoint {
+            // A file that stays behind is replaced at the next start.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// Accepted sockets inherit the options.
+fn bind_tcp(address: &mut SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PEER_TIMEOUT / 3).with_interval(PEER_TIMEOUT / 6))?;
+    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
+    socket.bind(&(*address).into())?;
+    *address = socket.local_addr()?.as_socket().expect("a TCP socket has an IP address");
+    Ok(socket)
+}
+
+fn bind_unix(path: &Path, owner_only: bool) -> io::Result<Socket> {
+    // Only a dead socket is replaced: never a live server's, and never a file that a typo points at.
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
+    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    if owner_only {
+        // Nobody can connect before `listen`, so there is no moment in which the socket is open to others.
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    }
+    Ok(socket)
+}

@@ -1,0 +1,247 @@
+//! The default driver: compio's proactor, on io_uring where the kernel allows it and on epoll elsewhere.
+
+use std::ffi::CString;
+use std::io;
+use std::mem;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{Arc, Once};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use compio_buf::{BufResult, IntoInner, IoBuf, Slice};
+use compio_driver::op::{
+    Accept, CurrentDir, Mode, OFlags, OpenFile, ReadAt, Recv, RecvFlags, SendFlags, SendVectored, WriteVectoredAt,
+};
+use compio_driver::{DriverType, Key, OpCode, Proactor, PushEntry};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use slab::Slab;
+
+use super::{Done, FileMode, Op, Ring, Token};
+
+const RING_ENTRIES: u32 = 1024;
+
+type Fd = Arc<OwnedFd>;
+
+pub struct CompioRing {
+    proactor: Proactor,
+    running: Slab<(Token, Running)>,
+    /// compio reports a completion by waking. Each slot of `running` has a waker that adds it to `completed`.
+    wakers: Vec<Waker>,
+    completed: Arc<Mutex<Vec<usize>>>,
+    done: Vec<(Token, Done<Fd>)>,
+}
+
+enum Running {
+    Accept(Key<Accept<Fd>>),
+    Receive(Key<Recv<Slice<BytesMut>, Fd>>),
+    Send(Key<SendVectored<Vec<Bytes>, Fd>>),
+    Open(Key<OpenFile<CurrentDir>>),
+    Read(Key<ReadAt<Slice<BytesMut>, Fd>>),
+    Write(Key<WriteVectoredAt<Vec<Bytes>, Fd>>),
+}
+
+struct SlotWaker {
+    slot: usize,
+    completed: Arc<Mutex<Vec<usize>>>,
+}
+
+impl Wake for SlotWaker {
+    fn wake(self: Arc<Self>) {
+        self.completed.lock().push(self.slot);
+    }
+}
+
+impl CompioRing {
+    /// Call it on the thread that will use the ring. If io_uring is refused, it says so and falls back.
+    pub fn new() -> io::Result<Self> {
+        let ring = || Proactor::builder().capacity(RING_ENTRIES).driver_type(DriverType::IoUring).clone();
+        // Deferring completions until we ask for them saves an interrupt for each. It needs Linux 6.1.
+        let proactor = ring().single_issuer(true).defer_taskrun(true).taskrun_flag(true).build();
+        proactor.or_else(|_| ring().build()).map(Self::over).or_else(|cause| {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "io_uring is not available ({cause}), so falling back to epoll, which is slower; to use it, allow \
+                     the io_uring system calls in the seccomp profile and check the sysctl kernel.io_uring_disabled"
+                );
+            });
+            Self::with_epoll()
+        })
+    }
+
+    pub fn with_epoll() -> io::Result<Self> {
+        Proactor::builder().capacity(RING_ENTRIES).driver_type(DriverType::Poll).build().map(Self::over)
+    }
+
+    fn over(proactor: Proactor) -> Self {
+        Self { proactor, running: Slab::new(), wakers: Vec::new(), completed: Arc::default(), done: Vec::new() }
+    }
+
+    fn start<T: Completes>(&mut self, token: Token, op: T, running: fn(Key<T>) -> Running) {
+        match self.proactor.push(op) {
+            PushEntry::Ready(BufResult(result, op)) => self.done.push((token, op.done(result))),
+            PushEntry::Pending(key) => {
+                let slot = self.running.vacant_key();
+                if slot == self.wakers.len() {
+                    self.wakers.push(Arc::new(SlotWaker { slot, completed: self.completed.clone() }).into());
+                }
+                // A push into a full queue reaps completions, but only those of operations pushed before.
+                self.proactor.update_waker(&key, &self.wakers[slot]);
+                self.running.insert((token, running(key)));
+            }
+        }
+    }
+
+    fn finish<T: Completes>(&mut self, key: Key<T>) -> Done<Fd> {
+        let BufResult(result, op) = self.proactor.pop(key).take_ready().expect("only a completion wakes");
+        op.done(result)
+    }
+
+    /// epoll needs sockets that do not block, while older kernels make io_uring fail on such a listener.
+    fn prepare(&self, socket: &Fd) {
+        if self.proactor.driver_type().is_polling() {
+            rustix::io::ioctl_fionbio(socket, true).expect("a socket can be made non-blocking");
+        }
+    }
+}
+
+impl Ring for CompioRing {
+    type Handle = Fd;
+
+    fn submit(&mut self, token: Token, op: Op<Fd>) {
+        match op {
+            Op::Accept { listener } => {
+                self.prepare(&listener);
+                self.start(token, Accept::new(listener), Running::Accept);
+            }
+            Op::Receive { socket, buffer } => {
+                let filled = buffer.len();
+                self.start(token, Recv::new(socket, buffer.slice(filled..), RecvFlags::empty()), Running::Receive);
+            }
+            Op::Send { socket, parts } => {
+                self.start(token, SendVectored::new(socket, parts, SendFlags::NOSIGNAL), Running::Send);
+            }
+            Op::Open { path, mode } => {
+                let path = CString::new(path.into_os_string().into_vec()).expect("the volume's path has no NUL");
+                let flags = match mode {
+                    FileMode::Read => OFlags::RDONLY,
+                    FileMode::DurableWrite => OFlags::WRONLY | OFlags::DSYNC,
+                };
+                let open = OpenFile::new(CurrentDir, path, flags | OFlags::CLOEXEC, Mode::empty());
+                self.start(token, open, Running::Open);
+            }
+            Op::Read { file, offset, len, buffer } => {
+                let filled = buffer.len();
+                self.start(token, ReadAt::new(file, offset, buffer.slice(filled..filled + len)), Running::Read);
+            }
+            Op::Write { file, offset, parts } => {
+                self.start(token, WriteVectoredAt::new(file, offset, parts), Running::Write);
+            }
+        }
+    }
+
+    fn wait(&mut self, timeout: Duration, done: &mut Vec<(Token, Done<Fd>)>) -> io::Result<()> {
+        let has_news = !self.done.is_empty() || !self.completed.lock().is_empty();
+        match self.proactor.poll(Some(if has_news { Duration::ZERO } else { timeout })) {
+            Err(error) if !matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::Interrupted) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        done.append(&mut self.done);
+        let mut completed = mem::take(&mut *self.completed.lock());
+        for slot in completed.drain(..) {
+            let (token, running) = self.running.remove(slot);
+            done.push((
+                token,
+                match running {
+                    Running::Accept(key) => self.finish(key),
+                    Running::Receive(key) => self.finish(key),
+                    Running::Send(key) => self.finish(key),
+                    Running::Open(key) => self.finish(key),
+                    Running::Read(key) => self.finish(key),
+                    Running::Write(key) => self.finish(key),
+                },
+            ));
+        }
+        *self.completed.lock() = completed;
+        for (_, completion) in done {
+            if let Done::Accepted(Ok(socket)) = completion {
+                self.prepare(socket);
+            }
+        }
+        Ok(())
+    }
+
+    fn shut_down(&mut self, socket: &Fd) {
+        // It fails only if the peer has gone already.
+        let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+    }
+
+    fn waker(&self) -> Waker {
+        self.proactor.waker()
+    }
+}
+
+/// A compio operation, and how its result reads at the seam.
+trait Completes: OpCode + Sized + 'static {
+    fn done(self, result: io::Result<usize>) -> Done<Fd>;
+}
+
+impl Completes for Accept<Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        Done::Accepted(result.map(|_| Arc::new(self.into_inner().0.into())))
+    }
+}
+
+impl Completes for Recv<Slice<BytesMut>, Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        let buffer = filled(self.into_inner(), &result);
+        Done::Received(result, buffer)
+    }
+}
+
+impl Completes for SendVectored<Vec<Bytes>, Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        Done::Sent(result, self.into_inner())
+    }
+}
+
+impl Completes for OpenFile<CurrentDir> {
+    /// Direct I/O keeps the host's cache out of our memory budget, and the kernel's worker threads out of a write. A
+    /// filesystem that lacks it says EINVAL, and is as durable without.
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        Done::Opened(result.and_then(|_| {
+            let file = self.into_inner();
+            match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
+                Ok(()) | Err(Errno::INVAL) => Ok(Arc::new(file)),
+                Err(errno) => Err(errno.into()),
+            }
+        }))
+    }
+}
+
+impl Completes for ReadAt<Slice<BytesMut>, Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        let buffer = filled(self.into_inner(), &result);
+        Done::Read(result, buffer)
+    }
+}
+
+impl Completes for WriteVectoredAt<Vec<Bytes>, Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        Done::Written(result, self.into_inner())
+    }
+}
+
+fn filled(spare: Slice<BytesMut>, result: &io::Result<usize>) -> BytesMut {
+    let mut buffer = spare.into_inner();
+    let len = buffer.len() + result.as_ref().map_or(0, |len| *len);
+    assert!(len <= buffer.capacity());
+    // SAFETY: the operation was given the buffer's spare capacity, and the kernel has reported filling this much of it.
+    unsafe { buffer.set_len(len) };
+    buffer
+}

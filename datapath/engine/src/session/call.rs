@@ -1,0 +1,115 @@
+//! One attempt at one request: its way to the filesystem, and to the reply.
+
+use bytes::{Bytes, BytesMut};
+use zf_fs::{Errno, OpId, Operation, Outcome, Piece, Result, Stat, Txn};
+use zf_log::Payload;
+use zf_wire::{Envelope, Reply, Tag};
+
+use crate::engine::Shared;
+use crate::worker::Worker;
+
+pub(crate) struct Call<'a> {
+    tag: Tag,
+    kind: u8,
+    envelope: Envelope,
+    /// The data of a large write, which was sealed beforehand.
+    pub(super) sealed: Option<&'a Payload>,
+    out: &'a mut BytesMut,
+    pub(super) worker: &'a mut Worker,
+    /// What follows the reply's head.
+    pub body: Body,
+    /// Whether the reply promises that all it depends on is durable.
+    pub durable: bool,
+}
+
+pub(crate) enum Body {
+    None,
+    Bytes(Bytes),
+    /// The worker's `pieces`. If they cannot be read, the reply is `on_failure` instead.
+    FileData {
+        on_failure: Reply<'static>,
+    },
+}
+
+pub(crate) fn error_reply(errno: Errno) -> Reply<'static> {
+    Reply::Lerror { ecode: errno.raw_os_error() as u32 }
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(
+        tag: Tag,
+        kind: u8,
+        envelope: Envelope,
+        sealed: Option<&'a Payload>,
+        out: &'a mut BytesMut,
+        worker: &'a mut Worker,
+    ) -> Self {
+        Self { tag, kind, envelope, sealed, out, worker, body: Body::None, durable: false }
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.worker.shared
+    }
+
+    #[inline]
+    pub(super) fn view<T>(&mut self, operation: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.worker.shared.fs.view(&mut self.worker.cx, operation)
+    }
+
+    /// Runs a mutation, or recalls its outcome. Look fids up inside `mutation`: a retry's may have gone since.
+    #[inline]
+    pub(super) fn mutate(&mut self, mutation: impl FnMut(&mut Txn<'_>) -> Result<Outcome>) -> Result<Outcome> {
+        self.mutate_with(Payload::EMPTY, mutation)
+    }
+
+    #[inline]
+    pub(super) fn mutate_with(
+        &mut self,
+        payload: &Payload,
+        mutation: impl FnMut(&mut Txn<'_>) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let Envelope { op_id, flags, .. } = self.envelope;
+        let operation = match (op_id, flags) {
+            (0, Envelope::FIRST) => None,
+            (1.., Envelope::FIRST | Envelope::RETRY) => {
+                Some(Operation { id: OpId(op_id.to_le_bytes()), kind: self.kind, is_retry: flags == Envelope::RETRY })
+            }
+            _ => return Err(Errno::STALE.into()),
+        };
+        self.worker.shared.fs.mutate(&mut self.worker.cx, operation, payload, mutation)
+    }
+
+    /// Like `mutate`, for a mutation whose outcome is an inode.
+    #[inline]
+    pub(super) fn mutate_inode(&mut self, mut mutation: impl FnMut(&mut Txn<'_>) -> Result<Stat>) -> Result<Stat> {
+        match self.mutate(|txn| mutation(txn).map(Outcome::Inode))? {
+            Outcome::Inode(stat) => Ok(stat),
+            _ => unreachable!("the ledger checks that a receipt is for the same kind of request"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn reply(&mut self, reply: &Reply<'_>) -> Result<()> {
+        reply.encode(self.tag, self.out);
+        Ok(())
+    }
+
+    /// Replies with `head`, whose payload is empty, and `payload` in its place.
+    pub(super) fn reply_with_bytes(&mut self, head: &Reply<'_>, payload: Bytes) -> Result<()> {
+        head.encode_head(self.tag, payload.len(), self.out);
+        self.body = Body::Bytes(payload);
+        Ok(())
+    }
+
+    /// Replies with `head`, whose payload is empty, and the worker's `pieces` in its place.
+    pub(super) fn reply_with_pieces(&mut self, head: &Reply<'_>, on_failure: Reply<'static>) -> Result<()> {
+        let piece_len = |piece: &Piece| match piece {
+            Piece::Zeroes(len) => *len,
+            Piece::Data(_, range) => range.len(),
+        };
+        head.encode_head(self.tag, self.worker.pieces.iter().map(piece_len).sum(), self.out);
+        self.body = Body::FileData { on_failure };
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Requests on byte-range locks. The server never waits for a lock: clients poll.
+
+use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Result};
+use zf_wire::consts::lock;
+use zf_wire::{Fid, Lock, Reply, Str};
+
+use super::fids::{FidState, Mode};
+use super::{Call, Session};
+use crate::engine::Shared;
+
+/// It is only reported to other clients, so a longer one is cut.
+const MAX_CLIENT_ID_LEN: usize = 128;
+
+impl Session {
+    pub(super) fn lock(
+        &mut self,
+        call: &Call<'_>,
+        fid: Fid,
+        kind: u8,
+        flags: u32,
+        range: &Lock<'_>,
+    ) -> Result<Reply<'static>> {
+        let (wanted, table) = (self.range_lock(fid, kind, range)?, &call.shared().locks);
+        let state = self.fids.get_mut(fid)?;
+        let result = match &mut state.mode {
+            _ if kind == lock::UNLOCK => table.unlock(state.ino, wanted.owner, wanted.first, wanted.last),
+            Mode::Open { access, may_have_locks } if *access != Access::NONE => {
+                *may_have_locks = true;
+                table.lock(state.ino, wanted)
+            }
+            _ => Err(Errno::BADF.into()),
+        };
+        match result {
+            Err(Error::Errno(Errno::AGAIN)) if flags & lock::BLOCKING != 0 => Ok(Reply::Lock { status: lock::BLOCKED }),
+            result => result.map(|()| Reply::Lock { status: lock::GRANTED }),
+        }
+    }
+
+    pub(super) fn getlock(&self, call: &mut Call<'_>, fid: Fid, kind: u8, range: &Lock<'_>) -> Result<()> {
+        // v9fs asks with the type "unlock", whatever its caller wanted, so that tests for any lock.
+        let wanted = self.range_lock(fid, kind, range)?;
+        let Some(held) = call.shared().locks.blocker(self.fids.get(fid)?.ino, &wanted) else {
+            let free = Lock { proc_id: 0, client_id: Str(&[]), ..*range };
+            return call.reply(&Reply::Getlock { kind: lock::UNLOCK, lock: free });
+        };
+        let length = if held.last == u64::MAX { 0 } else { held.last - held.first + 1 };
+        call.reply(&Reply::Getlock {
+            kind: if held.exclusive { lock::WRITE } else { lock::READ },
+            lock: Lock { start: held.first, length, proc_id: held.proc_id, client_id: Str(&held.client_id) },
+        })
+    }
+
+    fn range_lock(&self, fid: Fid, kind: u8, range: &Lock<'_>) -> Result<RangeLock> {
+        if kind > lock::UNLOCK {
+            return Err(Errno::INVAL.into());
+        }
+        Ok(RangeLock {
+            owner: self.lock_owner(fid),
+            exclusive: kind != lock::READ,
+            first: range.start,
+            last: range.length.checked_sub(1).map_or(u64::MAX, |span| range.start.saturating_add(span)),
+            proc_id: range.proc_id,
+            client_id: range.client_id.0[..range.client_id.0.len().min(MAX_CLIENT_ID_LEN)].into(),
+        })
+    }
+
+    fn lock_owner(&self, fid: Fid) -> LockOwner {
+        LockOwner { connection: self.id, handle: fid.0 }
+    }
+
+    pub(super) fn unlock_fid(&self, shared: &Shared, fid: Fid, state: &FidState) {
+        if matches!(state.mode, Mode::Open { may_have_locks: true, .. }) {
+            shared.locks.unlock_all(state.ino, self.lock_owner(fid));
+        }
+    }
+
+    pub fn unlock_all(&self, shared: &Shared) {
+        self.fids.all().for_each(|(fid, state)| self.unlock_fid(shared, *fid, state));
+    }
+}

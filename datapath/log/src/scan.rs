@@ -1,0 +1,122 @@
+//! Reading a segment back after a restart, and telling a torn tail from corruption.
+//!
+//! A batch counts only if all of it authenticates. Batches are written one at a time, so a power loss can tear only
+//! the last. If a later batch exists, the damaged one had been durable, and that is corruption.
+
+use aws_lc_rs::aead::{Aad, LessSafeKey};
+use serde::de::DeserializeOwned;
+
+use crate::aligned::BLOCK_LEN;
+use crate::frame::FrameRef;
+use crate::keys::{KeyRing, TAG_LEN};
+use crate::layout::{RecordHeader, SEGMENT_HEADER_LEN, SEGMENT_MAGIC, Trailer, UnknownVersion};
+use crate::log::Placed;
+use crate::position::{Epoch, Position, SegmentNo};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ScanError {
+    #[error(transparent)]
+    Version(#[from] UnknownVersion),
+    #[error("the log is damaged at position {damaged}, although it was durable up to {synced}")]
+    Corrupt { damaged: Position, synced: Position },
+}
+
+/// A record of an intact batch.
+pub struct ScannedRecord<B> {
+    pub body: B,
+    /// Positioned relative to `placed.payload`, as they were when the record was appended.
+    pub frames: Vec<FrameRef>,
+    pub placed: Placed,
+}
+
+/// Walks the batches of one segment.
+pub struct SegmentScan<'a> {
+    bytes: &'a [u8],
+    keys: &'a KeyRing,
+    key: &'a LessSafeKey,
+    segment: SegmentNo,
+    /// The start of the next batch: in the next segment, once this one has ended.
+    position: Position,
+}
+
+impl<'a> SegmentScan<'a> {
+    /// Scans `bytes`, the segment that holds `from`, from that batch boundary on.
+    pub fn new(bytes: &'a [u8], from: Position, keys: &'a KeyRing, epoch: Epoch) -> Result<Self, ScanError> {
+        let segment = from.segment();
+        if let Some(version) = bytes.strip_prefix(SEGMENT_MAGIC).and_then(<[u8]>::first_chunk) {
+            UnknownVersion::check(u32::from_le_bytes(*version), || format!("log segment {}", segment.0))?;
+        }
+        let key = keys.key(epoch).expect("the key ring has every epoch");
+        Ok(Self { bytes, keys, key, segment, position: from })
+    }
+
+    /// The end of the intact batches so far.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The records of the next batch, or `None` if there is no intact one.
+    pub fn next_batch<B: DeserializeOwned>(&mut self) -> Option<Vec<ScannedRecord<B>>> {
+        if self.position.segment() != self.segment {
+            return None;
+        }
+        let start = self.position.offset() as usize;
+        let mut offset = start.max(SEGMENT_HEADER_LEN);
+        let (mut records, mut tags) = (Vec::new(), Vec::new());
+        while let Some(header) = RecordHeader::decode(self.bytes.get(offset..)?.first_chunk()?) {
+            let record = self.record(&header, offset, &mut tags)?;
+            offset = record.placed.end.offset() as usize;
+            records.push(record);
+        }
+        let offset = Trailer::offset_after(offset);
+        let trailer = self.trailer(offset)?;
+        if trailer.synced_offset as usize != start || !trailer.covers(self.key, &tags) {
+            return None;
+        }
+        self.position = if trailer.ends_segment { self.segment.next().start() } else { self.at(offset + Trailer::LEN) };
+        Some(records)
+    }
+
+    /// Fails if this segment proves that the log was durable beyond `end`, where the intact batches stop.
+    pub fn check_ends_at(&self, end: Position) -> Result<(), ScanError> {
+        let synced = (BLOCK_LEN - Trailer::LEN..self.bytes.len())
+            .step_by(BLOCK_LEN)
+            .rev()
+            .find_map(|offset| self.trailer(offset))
+            .map(|trailer| self.at(trailer.synced_offset as usize));
+        match synced {
+            Some(synced) if synced > end => Err(ScanError::Corrupt { damaged: end, synced }),
+            _ => Ok(()),
+        }
+    }
+
+    fn record<B: DeserializeOwned>(
+        &self,
+        header: &RecordHeader,
+        offset: usize,
+        tags: &mut Vec<u8>,
+    ) -> Option<ScannedRecord<B>> {
+        let sealed_end = offset + RecordHeader::LEN + header.sealed_len as usize;
+        let mut sealed = self.bytes.get(offset + RecordHeader::LEN..sealed_end)?.to_vec();
+        tags.extend_from_slice(sealed.last_chunk::<TAG_LEN>()?);
+        let metadata = self.key.open_in_place(header.counter.nonce(), Aad::from(header.encode()), &mut sealed).ok()?;
+        let (frames, body): (Vec<FrameRef>, B) =
+            postcard::from_bytes(metadata).expect("authentic metadata of this format version parses");
+
+        let payload_start = if header.aligned { sealed_end.next_multiple_of(BLOCK_LEN) } else { sealed_end };
+        let payload = self.bytes.get(payload_start..)?.get(..header.payload_len as usize)?;
+        for frame in &frames {
+            frame.decrypt(self.keys, payload.get(frame.position.0 as usize..)?.get(..frame.stored_len())?)?;
+        }
+        let placed = Placed { payload: self.at(payload_start), end: self.at(payload_start + payload.len()) };
+        Some(ScannedRecord { body, frames, placed })
+    }
+
+    fn trailer(&self, offset: usize) -> Option<Trailer> {
+        Trailer::open(self.key, self.bytes.get(offset..)?.first_chunk()?, self.at(offset))
+    }
+
+    fn at(&self, offset: usize) -> Position {
+        self.segment.start() + offset
+    }
+}

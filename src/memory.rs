@@ -1,0 +1,36 @@
+//! The one memory budget, and each user's share of it. Fixed shares mean that no user can starve another.
+
+/// Smaller settings work, with everything as tight as it can be.
+const LEAST_TOTAL: usize = 1 << 20;
+
+pub(crate) struct Shares {
+    /// Opened frames.
+    pub data: usize,
+    /// Metadata pages.
+    pub pages: usize,
+    /// The newest part of the log, written or not.
+    pub log: usize,
+    /// Changes and receipts on their way to the index.
+    pub backlog: usize,
+    /// Requests and replies in flight.
+    pub requests: usize,
+    /// The index's filters and blocks.
+    pub index: usize,
+    /// The ledger's filters.
+    pub filters: usize,
+}
+
+impl Shares {
+    pub fn of(total: u64) -> Self {
+        let percent = usize::try_from(total).unwrap_or(usize::MAX).clamp(LEAST_TOTAL, isize::MAX as usize) / 100;
+        Self {
+            data: 30 * percent,
+            pages: 25 * percent,
+            log: 15 * percent,
+            backlog: 15 * percent,
+            requests: 8 * percent,
+            index: 5 * percent,
+            filters: 2 * percent,
+        }
+    }
+}
