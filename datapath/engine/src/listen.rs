@@ -8,13 +8,17 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, thread};
 
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 const BACKLOG: i32 = 4096;
 /// A client that has vanished is noticed within this time, so that its locks are freed.
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The kernel takes a ring apart in the background, so the sockets of a killed server listen on for a moment after it
+/// has gone. An address counts as taken only if it stays so through these retries.
+const BIND_RETRIES: u32 = 100;
+const BIND_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
@@ -47,13 +51,19 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(mut endpoint: Endpoint) -> Result<Self, ListenError> {
-        let bound = match &mut endpoint {
-            Endpoint::Tcp(address) => bind_tcp(address),
-            Endpoint::Unix { path, owner_only } => bind_unix(path, *owner_only),
-        };
-        match bound {
-            Ok(socket) => Ok(Self { socket, endpoint }),
-            Err(source) => Err(ListenError { endpoint, source }),
+        let mut retries = 0..BIND_RETRIES;
+        loop {
+            let bound = match &mut endpoint {
+                Endpoint::Tcp(address) => bind_tcp(address),
+                Endpoint::Unix { path, owner_only } => bind_unix(path, *owner_only),
+            };
+            match bound {
+                Ok(socket) => return Ok(Self { socket, endpoint }),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries.next().is_some() => {
+                    thread::sleep(BIND_RETRY_DELAY);
+                }
+                Err(source) => return Err(ListenError { endpoint, source }),
+            }
         }
     }
 
