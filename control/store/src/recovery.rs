@@ -18,17 +18,17 @@ use crate::segments::{self, SegmentName, Segments};
 /// the index does not know means that the index is not the log's, and then nothing may be touched.
 pub(crate) fn first_free_segment(dir: &Path, last: Option<&EpochStart>, index: &Index) -> Result<SegmentNo> {
     let mut free = last.map_or(SegmentNo(0), |last| last.first_segment.next());
+    let mut leftovers = Vec::new();
     for name in SegmentName::list(dir)? {
         let path = name.path(dir);
         match last {
             Some(last) if name.epoch < last.epoch => {}
             Some(last) if name.epoch == last.epoch => free = SegmentNo(last.first_segment.0 + name.number).next(),
-            _ if name.number == 0 && segments::is_unwritten(&path)? => {
-                fs::remove_file(&path).cannot("remove", &path)?
-            }
+            _ if name.number == 0 && segments::is_unwritten(&path)? => leftovers.push(path),
             _ => return Err(index.damaged(format_args!("it is older than the log, which has {}", path.display()))),
         }
     }
+    leftovers.iter().try_for_each(|path| fs::remove_file(path).cannot("remove", path))?;
     Ok(free)
 }
 
