@@ -3,6 +3,7 @@
 //! Everything here runs on the control plane's tokio runtime. The data path reads and writes the segment files itself;
 //! this crate only makes and trims them.
 
+mod ballast;
 mod cipher;
 mod directory;
 mod error;

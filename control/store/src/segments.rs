@@ -51,10 +51,10 @@ impl Segments {
         SegmentName { epoch: start.epoch, number: segment.0 - start.first_segment.0 }.path(&self.dir)
     }
 
-    /// Makes the segment's file exist durably, and with `allocate` sets its space aside.
-    pub fn create(&self, segment: SegmentNo, allocate: bool) -> Result<()> {
+    /// Makes the segment's file exist durably, with `len` bytes set aside.
+    pub fn create(&self, segment: SegmentNo, len: u64) -> Result<()> {
         let path = self.path(segment);
-        create_with_space(&path, if allocate { SEGMENT_LEN } else { 0 }).cannot("create", &path)?;
+        create_with_space(&path, len).cannot("create", &path)?;
         directory::sync(&self.dir)
     }
 

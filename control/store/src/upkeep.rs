@@ -1,6 +1,5 @@
 //! The work that keeps a volume serving: checkpoints, fresh segments, the background flush and chores.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,23 +8,22 @@ use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
 use zf_fs::{Context as FsContext, Filesystem};
 use zf_log::{Need, SEGMENT_LEN, SegmentNo};
 
-use crate::error::{Context, Result};
+use crate::ballast::Ballast;
+use crate::error::Result;
 use crate::index::{EpochStart, Head, Index};
-use crate::segments::{self, Segments};
+use crate::segments::Segments;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A quiet volume is indexed this often, which keeps the next start short.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
 /// Segments made ahead of the one being written.
 const SPARE_SEGMENTS: u64 = 2;
-/// A file of this size is deleted at each start, so that a volume on a full disk can still open.
-const BALLAST_LEN: u64 = 16 << 20;
 
 pub(crate) struct Upkeep {
     pub fs: Arc<Filesystem>,
     pub index: Arc<Index>,
     pub segments: Arc<Segments>,
-    pub ballast: PathBuf,
+    pub ballast: Ballast,
     /// Free space that the log leaves for the index.
     pub headroom: u64,
     pub token: u64,
@@ -116,19 +114,21 @@ impl Upkeep {
     /// Returns whether there was room.
     fn try_provision(&self, next: &mut SegmentNo) -> Result<bool> {
         let log = self.fs.log();
-        if !self.ballast.exists() && self.segments.free_space()? >= BALLAST_LEN + SEGMENT_LEN + self.headroom {
-            segments::create_with_space(&self.ballast, BALLAST_LEN).cannot("create", &self.ballast)?;
-        }
+        self.ballast.restore(self.segments.free_space()?)?;
         let mut has_room = true;
         while has_room && next.0 <= log.head().segment().0 + SPARE_SEGMENTS {
             has_room = self.segments.free_space()? >= SEGMENT_LEN + self.headroom;
             if has_room {
-                self.segments.create(*next, true)?;
+                self.segments.create(*next, SEGMENT_LEN)?;
                 *next = next.next();
                 log.provisioned(*next);
             }
         }
         log.take_finished().into_iter().try_for_each(|end| self.segments.trim(end))?;
-        Ok(has_room && self.segments.free_space()? >= self.headroom / 2)
+        Ok(has_room && self.index_has_room()?)
+    }
+
+    pub fn index_has_room(&self) -> Result<bool> {
+        Ok(self.segments.free_space()? >= self.headroom / 2)
     }
 }

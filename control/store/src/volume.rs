@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use zf_fs::{Clock, Filesystem, FsOptions, IndexedState};
-use zf_log::{Epoch, KeyRing, Log, LogOptions, Refusal, Salt, SegmentNo};
+use zf_log::{Epoch, KeyRing, Log, LogOptions, REMOVAL_SPACE, Salt, SegmentNo};
 
+use crate::ballast::Ballast;
 use crate::cipher::BlockCipher;
 use crate::directory::{self, Directory};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::index::{EpochStart, Index};
 use crate::segments::Segments;
 use crate::upkeep::Upkeep;
@@ -66,10 +66,7 @@ impl Volume {
     pub async fn open(path: &Path, password: &str, options: VolumeOptions, outside: &Outside) -> Result<Self> {
         let directory = Directory::lock(path)?;
         let master = header::open_or_create(&directory, password, &*outside.entropy)?;
-        let (log_dir, ballast) = (path.join("log"), path.join("ballast"));
-        fs::remove_file(&ballast)
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-            .cannot("remove", &ballast)?;
+        let (log_dir, ballast) = (path.join("log"), Ballast::release(path.join("ballast"))?);
         directory::create_durably(&log_dir)?;
 
         let cipher = BlockCipher::new(master.clone(), outside.entropy.salt());
@@ -104,11 +101,15 @@ impl Volume {
             None => fs.format(&mut cx).await.map(|()| None)?,
         };
         fs.resume_chores(&mut cx).await?;
-        segments.create(start.first_segment, false)?;
+        segments.create(start.first_segment, 0)?;
         // This is what ends the previous epoch: no later start looks at its tail again.
         upkeep.checkpoint(Some(start), false).await?;
         if let Some((previous, end)) = previous.zip(ended) {
             segments.remove_unused(&previous, end)?;
+        }
+        // Without even this much room the volume is still worth serving, for reads.
+        if segments.create(start.first_segment, REMOVAL_SPACE).is_ok() {
+            fs.log().provisioned_for_removals();
         }
         let unprovisioned = upkeep.provision(start.first_segment);
 
@@ -166,14 +167,21 @@ impl Volume {
             self.upkeep.checkpoint(None, true).await?;
             self.upkeep.index.close().await
         };
-        let is_full = self.fs().log().refusal() == Refusal::DiskFull;
-        tokio::time::timeout(if is_full { FULL_DISK_PATIENCE } else { Duration::MAX }, last).await.unwrap_or_else(
-            |_| {
-                tracing::warn!(
-                    "the disk has no room for the index; everything is in the log, which the next start replays"
-                );
+        // The disk may also fill while the checkpoint is under way.
+        let gives_up = async {
+            loop {
+                tokio::time::sleep(FULL_DISK_PATIENCE).await;
+                if !self.upkeep.index_has_room().unwrap_or(false) {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            result = last => result,
+            () = gives_up => {
+                tracing::warn!("the disk has no room for the index; everything is in the log, which the next start replays");
                 Ok(())
-            },
-        )
+            }
+        }
     }
 }

@@ -24,7 +24,7 @@ pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
 pub use gate::{Gate, Need};
 pub use keys::{KeyRing, MasterKey, Purpose, Salt};
 pub use layout::{FORMAT_VERSION, UnknownVersion};
-pub use log::{Batch, Effect, Log, LogOptions, Placed, Refusal};
+pub use log::{Batch, Effect, Log, LogOptions, Placed, REMOVAL_SPACE, Refusal};
 pub use position::{Epoch, Position, SEGMENT_LEN, SegmentNo};
 pub use scan::{ScanError, ScannedRecord, SegmentScan};
 pub use seal::{Record, Sealer};

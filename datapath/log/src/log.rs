@@ -32,6 +32,8 @@ const FULL_BATCH_LEN: u64 = 4 << 20;
 /// Batches up to this length are worth zeroing ahead for.
 const SMALL_BATCH_LEN: u64 = 64 << 10;
 const MOST_ZEROES: usize = 1 << 20;
+/// The disk space that [`Log::provisioned_for_removals`] stands for: the records, their trailer and zeroes after it.
+pub const REMOVAL_SPACE: u64 = REMOVAL_RESERVE + (BLOCK_LEN + MOST_ZEROES) as u64;
 
 pub struct LogOptions {
     /// Commit records only once they are durable.
@@ -70,6 +72,8 @@ struct Tail {
     wanted: Position,
     /// The segments below this one exist on the disk at full size.
     provisioned: SegmentNo,
+    /// Removals may go up to here even before the first segment exists at full size.
+    removals_end: Position,
     /// The ends of segments that are complete and durable.
     finished: Vec<Position>,
     zeroed: Position,
@@ -123,6 +127,7 @@ impl Log {
             writing: false,
             wanted: start,
             provisioned: first,
+            removals_end: start,
             finished: Vec::new(),
             zeroed: start,
             small_batches: 0,
@@ -165,7 +170,9 @@ impl Log {
         let next = head.segment().next();
         let has_next = next < tail.provisioned;
         let reserve = if has_next || effect == Effect::Shrinks { 0 } else { REMOVAL_RESERVE };
-        if head.segment() >= tail.provisioned || head.offset() + most_len + reserve > RECORDS_END {
+        let has_space = head.segment() < tail.provisioned
+            || (effect == Effect::Shrinks && head.0 + most_len <= tail.removals_end.0);
+        if !has_space || head.offset() + most_len + reserve > RECORDS_END {
             if !has_next {
                 return Err(self.refusal());
             }
@@ -258,6 +265,12 @@ impl Log {
     pub fn provisioned(&self, end: SegmentNo) {
         self.tail.lock().provisioned = end;
         self.progress.ring();
+    }
+
+    /// Reports that the first segment has [`REMOVAL_SPACE`], so that a volume which starts on a full disk can be tidied.
+    pub fn provisioned_for_removals(&self) {
+        let mut tail = self.tail.lock();
+        tail.removals_end = tail.removals_end.segment().start() + REMOVAL_RESERVE as usize;
     }
 
     /// Reports whether the disk is too full to provision more. Returns whether that is news.
