@@ -1,0 +1,226 @@
+//! The filesystem under the volume fills up, or dies and forgets whatever was not synced.
+//!
+//! These tests mount filesystems. tmpfs needs root or user namespaces, and ext4 needs root and a loop device.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, thread};
+
+use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
+use rustix::process::geteuid;
+use zf_harness::{Errno, Server, Site};
+
+use crate::kit::{History, MIB, Model, Mount, Op, Rng, Setup, eventually, for_each_seed, test_command};
+
+/// Room for the server's headroom, its ballast, a few segments and a neighbour.
+const DISK_LEN: usize = 260 * MIB;
+/// What removing the neighbour must give back for writes to resume.
+const NEIGHBOUR_LEN: usize = 100 * MIB;
+
+/// A filesystem that is mounted on a site's data directory for as long as this value lives.
+struct Disk {
+    dir: PathBuf,
+    mount: Command,
+}
+
+fn run(command: &mut Command) -> Result<(), String> {
+    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
+    }
+}
+
+/// Passes a test that cannot run here, except where it is meant to.
+fn skip(reason: String) {
+    assert!(env::var_os("CI").is_none() || !geteuid().is_root(), "root must be able to mount in CI: {reason}");
+    // The test runner would swallow `eprintln!`.
+    writeln!(io::stderr(), "skipping a test that has to mount a filesystem: {reason}").unwrap();
+}
+
+impl Disk {
+    fn tmpfs(site: &Site) -> Option<Self> {
+        Self::mount(site, &["-t", "tmpfs", "-o", &format!("size={DISK_LEN}"), "tmpfs"]).map_err(skip).ok()
+    }
+
+    fn ext4(site: &Site) -> Option<Self> {
+        let image = site.path().join("ext4.img");
+        File::create(&image).unwrap().set_len((DISK_LEN + 20 * MIB) as u64).unwrap();
+        // With so long an interval, the journal commits only what somebody syncs.
+        run(Command::new("mkfs.ext4").args(["-q", "-b", "4096", "-m", "0"]).arg(&image))
+            .and_then(|()| Self::mount(site, &["-o", "loop,commit=600", image.to_str().unwrap()]))
+            .map_err(skip)
+            .ok()
+    }
+
+    fn mount(site: &Site, arguments: &[&str]) -> Result<Self, String> {
+        let (dir, mut mount) = (site.data_dir(), Command::new("mount"));
+        fs::create_dir(&dir).unwrap();
+        run(mount.args(arguments).arg(&dir))?;
+        Ok(Self { dir, mount })
+    }
+
+    /// Stops the filesystem without flushing its journal or its cache, as a power loss would.
+    fn cut_power(&self) {
+        const EXT4_IOC_SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
+        const NO_LOG_FLUSH: u32 = 2;
+        let dir = File::open(&self.dir).unwrap();
+        // SAFETY: this request only reads one `u32`, which the setter owns for the length of the call.
+        unsafe { ioctl(&dir, Setter::<EXT4_IOC_SHUTDOWN, u32>::new(NO_LOG_FLUSH)) }.unwrap();
+    }
+
+    fn remount(&mut self) {
+        // The kernel lets go of a dead server's ring, and so of its files, in the background.
+        eventually(|| run(Command::new("umount").arg(&self.dir)));
+        run(&mut self.mount).unwrap();
+    }
+
+    /// Has another file grow by up to `len`, stopping at the disk's last byte.
+    fn grow_neighbour(&self, len: usize) {
+        let mut file = File::options().append(true).create(true).open(self.dir.join("neighbour")).unwrap();
+        let chunk = vec![1; MIB];
+        if let Err(error) = (0..len / MIB).try_for_each(|_| file.write_all(&chunk)) {
+            assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+            while file.write_all(&chunk[..512]).is_ok() {}
+        }
+    }
+
+    fn remove_neighbour(&self) {
+        fs::remove_file(self.dir.join("neighbour")).unwrap();
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let result = run(Command::new("umount").arg("--lazy").arg(&self.dir));
+        assert!(result.is_ok() || thread::panicking(), "{result:?}");
+    }
+}
+
+/// Appends until the server refuses, which it must do with ENOSPC and without effect.
+fn write_until_full(mount: &mut Mount, model: &mut Model, rng: &mut Rng) {
+    for offset in (0..DISK_LEN).step_by(MIB) {
+        let write = Op::write("bulk", offset, rng.noise(MIB));
+        match mount.apply(&write) {
+            Ok(()) => model.apply(&write).unwrap(),
+            Err(errno) => return assert!(errno == Errno::NOSPC && offset > 0, "{errno} at offset {offset}"),
+        }
+    }
+    panic!("the disk took more than its size");
+}
+
+fn start_with(site: &Site, model: &Model) -> (Server, Mount) {
+    let server = site.start();
+    let mut mount = Mount::new(&server);
+    mount.assert_holds(model);
+    mount.apply(&Op::Fsync).unwrap();
+    (server, mount)
+}
+
+fn a_full_disk_loses_nothing(site: &Site, disk: &Disk) {
+    let (mut model, mut rng) = (Model::default(), Rng(0));
+    site.start().stop();
+    disk.grow_neighbour(NEIGHBOUR_LEN);
+    let (server, mut mount) = start_with(site, &model);
+    mount.run(&mut model, ["bulk", "first", "second", "third"].map(|path| Op::Create(path.into())));
+    write_until_full(&mut mount, &mut model, &mut rng);
+    // The restarts below read everything, so most of it goes.
+    mount.assert_holds(&model);
+    mount.run(
+        &mut model,
+        [Op::Unlink("first".into()), Op::Truncate { target: "bulk".into(), size: 5 << 20 }, Op::Fsync],
+    );
+    server.kill();
+
+    let (server, mut mount) = start_with(site, &model);
+    mount.run(&mut model, [Op::Unlink("third".into())]);
+    server.stop();
+    for end in [Server::kill, Server::stop, Server::kill] {
+        let (server, _) = start_with(site, &model);
+        disk.grow_neighbour(DISK_LEN);
+        end(server);
+        disk.grow_neighbour(DISK_LEN);
+    }
+
+    let (server, mut mount) = start_with(site, &model);
+    let write = Op::write("second", 0, rng.noise(MIB));
+    assert_eq!(mount.apply(&write), Err(Errno::NOSPC));
+    disk.remove_neighbour();
+    eventually(|| mount.apply(&write));
+    model.apply(&write).unwrap();
+
+    // The server has had no time to notice that the disk is full again.
+    disk.grow_neighbour(DISK_LEN);
+    server.stop();
+    start_with(site, &model);
+}
+
+#[test]
+fn a_full_tmpfs_loses_nothing() {
+    if !geteuid().is_root() {
+        let unshare = || {
+            let mut command = Command::new("unshare");
+            command.arg("-Urm").env_remove("CI");
+            command
+        };
+        let test = test_command("host_disk::a_full_tmpfs_loses_nothing");
+        return match run(unshare().arg("true")) {
+            Ok(()) => assert!(unshare().arg(test.get_program()).args(test.get_args()).status().unwrap().success()),
+            Err(reason) => skip(reason),
+        };
+    }
+    let site = Setup::ROOMY.site();
+    let Some(disk) = Disk::tmpfs(&site) else { return };
+    a_full_disk_loses_nothing(&site, &disk);
+}
+
+#[test]
+fn a_full_ext4_loses_nothing() {
+    let site = Setup::ROOMY.site();
+    let Some(disk) = Disk::ext4(&site) else { return };
+    a_full_disk_loses_nothing(&site, &disk);
+}
+
+/// Nothing but the server has synced the volume's header, its directories, its index or its segments.
+#[test]
+fn ext4_forgets_what_was_not_synced() {
+    for_each_seed(1, |rng| {
+        let (site, mut history) = (Setup::ROOMY.site(), History::new(Setup::ROOMY));
+        let Some(mut disk) = Disk::ext4(&site) else { return };
+        for (setup, count) in [(Setup::ROOMY, 0), (Setup::ROOMY, 80), (Setup::TINY, 150), (Setup::ROOMY, 40)] {
+            setup.apply_to(&site);
+            let server = site.start();
+            let mut mount = history.resume_after_crash(&server);
+            history.work(&mut mount, rng, count);
+            disk.cut_power();
+            drop(server);
+            disk.remount();
+        }
+        let server = site.start();
+        let mut mount = history.resume_after_crash(&server);
+        history.work(&mut mount, rng, 40);
+        server.stop();
+        disk.cut_power();
+        disk.remount();
+        history.resume_after_stop(&site.start());
+    });
+}
+
+#[test]
+fn a_dead_disk_ends_the_server_without_a_false_fsync() {
+    let (site, mut model) = (Setup::ROOMY.site(), Model::default());
+    let Some(mut disk) = Disk::ext4(&site) else { return };
+    let (mut server, mut mount) = start_with(&site, &model);
+    mount.run(&mut model, [Op::Create("kept".into()), Op::write("kept", 0, Rng(0).noise(5000)), Op::Fsync]);
+    mount.apply(&Op::Create("lost".into())).unwrap();
+
+    disk.cut_power();
+    assert_eq!(mount.apply(&Op::Fsync), Err(Errno::NOTCONN));
+    assert_eq!(server.wait().code(), Some(1));
+    assert!(server.log().contains("cannot be made durable"));
+    disk.remount();
+    start_with(&site, &model);
+}
