@@ -8,6 +8,8 @@ use crate::engine::Shared;
 const ALLOWANCE: usize = 32 << 10;
 /// A connection that uses this much takes on nothing more, so that one client cannot spend the whole budget.
 const CONNECTION_LIMIT: usize = 4 << 20;
+/// Lent beyond the budget, one request at a time, so that clients which leave replies unread cannot stop the others.
+const RESERVE: usize = 32 << 20;
 const LOAN_UNIT: usize = 128 << 10;
 
 pub(crate) struct Budget {
@@ -22,8 +24,9 @@ impl Budget {
     }
 
     /// Lends any amount while something is left, so a large request is never starved by small ones.
-    fn lend(&self, len: usize) -> bool {
-        let lend = || self.lent.try_update(SeqCst, SeqCst, |lent| (lent < self.limit).then_some(lent + len)).is_ok();
+    fn lend(&self, len: usize, may_use_reserve: bool) -> bool {
+        let limit = self.limit + if may_use_reserve { RESERVE } else { 0 };
+        let lend = || self.lent.try_update(SeqCst, SeqCst, |lent| (lent < limit).then_some(lent + len)).is_ok();
         lend() || {
             self.has_waiters.store(true, SeqCst);
             lend()
@@ -43,18 +46,20 @@ impl Account {
     #[inline]
     pub fn cover(&mut self, shared: &Shared, used: usize, more: usize) -> bool {
         let lacking = (used + more).saturating_sub(ALLOWANCE + self.borrowed).next_multiple_of(LOAN_UNIT);
-        let covered = used < CONNECTION_LIMIT && (lacking == 0 || shared.budget.lend(lacking));
+        let covered = used < CONNECTION_LIMIT && (lacking == 0 || shared.budget.lend(lacking, used <= ALLOWANCE));
         self.borrowed += if covered { lacking } else { 0 };
         covered
     }
 
-    /// Returns what a connection that uses `used` no longer needs.
+    /// Brings the loan into line with what the connection uses. Memory that is in use already cannot be refused.
     #[inline]
-    pub fn repay(&mut self, shared: &Shared, used: usize) {
-        let spare = self.borrowed.saturating_sub(used.saturating_sub(ALLOWANCE).next_multiple_of(LOAN_UNIT));
-        if spare > 0 {
-            self.borrowed -= spare;
-            shared.budget.lent.fetch_sub(spare, SeqCst);
+    pub fn settle(&mut self, shared: &Shared, used: usize) {
+        let needed = used.saturating_sub(ALLOWANCE).next_multiple_of(LOAN_UNIT);
+        let borrowed = std::mem::replace(&mut self.borrowed, needed);
+        if needed > borrowed {
+            shared.budget.lent.fetch_add(needed - borrowed, SeqCst);
+        } else if needed < borrowed {
+            shared.budget.lent.fetch_sub(borrowed - needed, SeqCst);
             if shared.budget.has_waiters.load(SeqCst) && shared.budget.has_waiters.swap(false, SeqCst) {
                 shared.log.progress.ring();
             }
