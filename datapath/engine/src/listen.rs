@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,7 +104,11 @@ fn bind_tcp(address: &mut SocketAddr) -> io::Result<Socket> {
 fn bind_unix(path: &Path, owner_only: bool) -> io::Result<Socket> {
     // Only a dead socket is replaced: never a live server's, and never a file that a typo points at.
     let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+    // A stream would also be refused by a server that is still recovering. A datagram socket is refused only if nobody
+    // has the address bound; otherwise it is told that it has the wrong type.
+    if is_socket
+        && UnixDatagram::unbound()?.connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
         fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
