@@ -32,6 +32,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub const VERSION_KIND: u8 = 100;
+    const FLUSH_KIND: u8 = 108;
 
     pub fn new(id: u64) -> Self {
         Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default() }
@@ -47,7 +48,8 @@ impl Session {
 
     #[inline]
     pub fn decode<'a>(&self, kind: u8, frame: &'a [u8]) -> std::result::Result<(Envelope, Request<'a>), Errno> {
-        let dialect = self.dialect.or((kind == Self::VERSION_KIND).then_some(Dialect::Plain)).ok_or(Errno::PROTO)?;
+        let needs_no_dialect = matches!(kind, Self::VERSION_KIND | Self::FLUSH_KIND);
+        let dialect = self.dialect.or(needs_no_dialect.then_some(Dialect::Plain)).ok_or(Errno::PROTO)?;
         if !dialect.allows(kind) {
             return Err(Errno::OPNOTSUPP);
         }
@@ -83,9 +85,9 @@ impl Session {
             }
             Readlink { fid } => return self.readlink(call, fid),
 
-            Lopen { fid, flags } => Reply::Lopen { qid: qid(&self.open(call, fid, None, flags, None)?), iounit: 0 },
+            Lopen { fid, flags } => Reply::Lopen { qid: qid(&self.open(call, fid, None, flags, None)?.0), iounit: 0 },
             Lopenat { fid, newfid, flags } => {
-                Reply::Lopenat { qid: qid(&self.open(call, fid, Some(newfid), flags, None)?), iounit: 0 }
+                Reply::Lopenat { qid: qid(&self.open(call, fid, Some(newfid), flags, None)?.0), iounit: 0 }
             }
             Lopenatread { fid, newfid, flags, count } => return self.open_and_read(call, fid, newfid, flags, count),
             Read { fid, offset, count } => return self.read(call, fid, offset, count),
