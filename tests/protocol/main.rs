@@ -1,0 +1,21 @@
+//! What clients and operators can rely on, checked against the real binary over real sockets.
+
+mod attach;
+mod attributes;
+mod bad_clients;
+mod data;
+mod frames;
+mod ledger;
+mod lineage;
+mod listing;
+mod locks;
+mod namespace;
+mod ordering;
+mod peer;
+mod permissions;
+mod published_clients;
+mod rebind;
+mod startup;
+mod support;
+mod walk_and_open;
+mod xattrs;
