@@ -60,7 +60,10 @@ fn every_form_of_fsync_covers_writes_through_other_handles() -> Test {
         |peer, fid| sync(peer, fid, fsync::INODE, 0),
         |peer, _| sync(peer, ROOT, 0, 0),
         // A refusal speaks of the past. What the server has now is flushed all the same.
-        |peer, fid| Ok(assert_eq!(sync(peer, fid, fsync::INODE, u64::MAX), Err(Errno::STALE))),
+        |peer, fid| {
+            assert_eq!(sync(peer, fid, fsync::INODE, u64::MAX), Err(Errno::STALE));
+            Ok(())
+        },
     ];
     for (seed, form) in (0..).zip(forms) {
         let (name, data) = (seed.to_string(), noise(seed, 5000));
