@@ -2,6 +2,8 @@
 
 /// Smaller settings work, with everything as tight as it can be.
 const LEAST_TOTAL: usize = 1 << 20;
+/// Enough that a slow client or two, with the largest messages, leave room for the rest.
+const LEAST_FOR_REQUESTS: usize = 32 << 20;
 
 pub(crate) struct Shares {
     /// Opened frames.
@@ -28,7 +30,7 @@ impl Shares {
             pages: 25 * percent,
             log: 15 * percent,
             backlog: 15 * percent,
-            requests: 8 * percent,
+            requests: (8 * percent).max(LEAST_FOR_REQUESTS),
             index: 5 * percent,
             filters: 2 * percent,
         }

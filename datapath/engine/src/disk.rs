@@ -204,6 +204,7 @@ impl<H: Clone> Disk<H> {
             Some(Errno::NOSPC | Errno::DQUOT | Errno::MFILE | Errno::NFILE | Errno::NOMEM) => {
                 tracing::warn!("{error}; trying again");
                 self.batch_rests = true;
+                self.shared.log.batch_refused();
                 Ok(())
             }
             _ => Err(error),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use zf_fs::Piece;
+use zf_fs::{Errno, Error, InodeId, Piece, Result};
 use zf_log::{BLOCK_LEN, FRAME_LEN, FrameRef, Position};
 
 use crate::engine::Shared;
@@ -96,7 +96,46 @@ impl Fetch {
     }
 }
 
+/// A read of so many extents that it is looked up and gathered a slice at a time.
+#[derive(Default)]
+pub(crate) struct SlicedRead {
+    data: Vec<u8>,
+    slice: Option<Arc<Gather>>,
+    is_last_slice: bool,
+}
+
 impl Worker {
+    /// Leaves the answer in `self.pieces`, or returns its bytes if it took several attempts to collect them.
+    #[inline]
+    pub fn read_file(&mut self, ino: InodeId, offset: u64, count: u32) -> Result<Option<Bytes>> {
+        let mut done = 0;
+        if let Some(read) = &mut self.sliced_read {
+            if let Some(slice) = read.slice.take_if(|slice| slice.is_done()) {
+                slice.take_parts().ok_or(Errno::IO)?.iter().for_each(|part| read.data.extend_from_slice(part));
+            }
+            if read.slice.is_some() {
+                return Err(Error::Stall);
+            }
+            if read.is_last_slice {
+                self.shared.fs.view(&mut self.cx, |txn| txn.depend_on(Some(ino)))?;
+                return Ok(Some(mem::take(&mut read.data).into()));
+            }
+            done = read.data.len() as u32;
+        }
+        let (offset, count) = (offset + u64::from(done), count - done);
+        let is_last_slice = self.shared.fs.view(&mut self.cx, |txn| txn.read(ino, offset, count, &mut self.pieces))?;
+        if is_last_slice && self.sliced_read.is_none() {
+            return Ok(None);
+        }
+        let slice = self.resolve_pieces().unwrap_or_else(|| self.gather(Vec::new()));
+        let read = self.sliced_read.get_or_insert_default();
+        (read.slice, read.is_last_slice) = (Some(slice), is_last_slice);
+        self.cx.pins.clear();
+        // Come back on the next turn, even if the slice is complete already.
+        self.shared.log.progress.ring();
+        Err(Error::Stall)
+    }
+
     /// Turns `self.pieces` into `self.parts`, or else starts gathering them.
     pub fn resolve_pieces(&mut self) -> Option<Arc<Gather>> {
         static ZEROES: [u8; 256 << 10] = [0; _];

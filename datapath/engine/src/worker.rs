@@ -1,14 +1,15 @@
 //! What a core lends to the request or job that it is running.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use zf_fs::{Context, Piece};
+use zf_fs::{Context, Piece, Pins};
 use zf_log::{Opener, Payload};
 
 use crate::engine::Shared;
-use crate::reads::Fetch;
+use crate::reads::{Fetch, SlicedRead};
 
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
@@ -16,6 +17,8 @@ pub(crate) struct Worker {
     pub opener: Opener,
     /// Reads that are waiting to go to the disk.
     pub fetches: VecDeque<Fetch>,
+    /// Belongs to the request being run, like the context's pins.
+    pub sliced_read: Option<Box<SlicedRead>>,
 
     // Reused from request to request, to keep allocation off the hot path.
     pub payload: Payload,
@@ -24,12 +27,31 @@ pub(crate) struct Worker {
     pub scratch: BytesMut,
 }
 
+/// What a parked request keeps from one attempt to the next.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub pins: Pins,
+    sliced_read: Option<Box<SlicedRead>>,
+}
+
 impl Worker {
+    pub fn swap_progress(&mut self, progress: &mut Progress) {
+        mem::swap(&mut self.cx.pins, &mut progress.pins);
+        mem::swap(&mut self.sliced_read, &mut progress.sliced_read);
+    }
+
+    #[inline]
+    pub fn forget_progress(&mut self) {
+        self.cx.pins.clear();
+        self.sliced_read = None;
+    }
+
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             cx: shared.fs.context(),
             opener: Opener::new(shared.fs.keys().clone()),
             fetches: VecDeque::new(),
+            sliced_read: None,
             payload: Payload::default(),
             pieces: Vec::new(),
             parts: Vec::new(),

@@ -52,7 +52,7 @@ impl<'a> Txn<'a> {
             shards.sort_unstable();
             txn.start_fills();
             txn.held.extend(shards.into_iter().map(|shard| (shard, fs.cache.lock(shard))));
-            (txn.growth, txn.opens) = (0, None);
+            (txn.growth, txn.effect, txn.opens) = (0, Effect::Grows, None);
         }
     }
 
@@ -82,6 +82,10 @@ impl<'a> Txn<'a> {
         let number = ShardNo::of(ino);
         if let Some(index) = self.held.iter().rposition(|(held, _)| *held == number) {
             return Ok(index);
+        }
+        if self.contended.is_some() {
+            // The attempt is lost. An operation that carries on to find more misses must not get any further.
+            return Err(Error::Stall);
         }
         let guard = if self.held.iter().all(|(held, _)| *held < number) {
             self.fs.cache.lock(number)

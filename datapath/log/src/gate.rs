@@ -13,16 +13,6 @@ pub enum Need {
     Durable(Position),
 }
 
-impl Need {
-    /// The need of a reply that reveals nothing of the filesystem.
-    pub const NOTHING: Self = Self::Committed(Position(0));
-
-    pub fn position(self) -> Position {
-        let (Self::Committed(position) | Self::Durable(position)) = self;
-        position
-    }
-}
-
 /// Holds the watermarks. A record is committed once it is in the log, or with `sync_writes` once it is durable.
 pub struct Gate {
     durable: AtomicU64,

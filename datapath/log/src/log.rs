@@ -68,6 +68,8 @@ struct Tail {
     tags: Vec<u8>,
     closed: VecDeque<Span>,
     writing: bool,
+    /// The disk has no room for the batch being written, although room was set aside.
+    write_refused: bool,
     /// Somebody waits for the log to be durable up to here.
     wanted: Position,
     /// The segments below this one exist on the disk at full size.
@@ -125,6 +127,7 @@ impl Log {
             tags: Vec::new(),
             closed: VecDeque::new(),
             writing: false,
+            write_refused: false,
             wanted: start,
             provisioned: first,
             removals_end: start,
@@ -165,7 +168,7 @@ impl Log {
             tail.wanted = self.head();
             self.note_due(&tail);
             self.wake_writer();
-            return Err(Refusal::Busy);
+            return Err(if tail.write_refused { Refusal::DiskFull } else { Refusal::Busy });
         }
         let next = head.segment().next();
         let has_next = next < tail.provisioned;
@@ -244,8 +247,15 @@ impl Log {
         Some(Batch { start: span.start, blocks })
     }
 
+    /// Reports that the batch has to wait for room. Writers that would wait for it are refused instead.
+    pub fn batch_refused(&self) {
+        self.tail.lock().write_refused = true;
+        self.progress.ring();
+    }
+
     pub fn batch_durable(&self) {
         let mut tail = self.tail.lock();
+        tail.write_refused = false;
         assert!(mem::take(&mut tail.writing), "a batch was being written");
         let span = tail.closed.pop_front().expect("the batch being written is the oldest");
         let durable = if span.ends_segment { span.start.segment().next().start() } else { span.end };

@@ -12,16 +12,13 @@ pub(crate) struct Inbox {
     usual_len: usize,
     /// The length of the incomplete frame at the front, if it is too large for the usual buffer and has been paid for.
     pub large_frame: usize,
+    /// What the buffer held when the ring took it.
+    pub filled: usize,
 }
 
 impl Inbox {
     pub fn new() -> Self {
-        Self { buffer: Some(BytesMut::new()), usual_len: LEAST_LEN, large_frame: 0 }
-    }
-
-    /// A large frame is a write, which is in memory twice while it is sealed.
-    pub fn cost_of_large(frame_len: usize) -> usize {
-        2 * frame_len
+        Self { buffer: Some(BytesMut::new()), usual_len: LEAST_LEN, large_frame: 0, filled: 0 }
     }
 
     pub fn received(&mut self, len: usize, buffer: BytesMut) {
@@ -46,6 +43,7 @@ impl Inbox {
             fresh.extend_from_slice(&buffer);
             buffer = fresh;
         }
+        self.filled = buffer.len();
         Some(buffer)
     }
 }

@@ -106,7 +106,7 @@ impl Connection {
                 Err(error) => break Some(error.to_string()),
             };
             if len > inbox::MOST_LEN && self.inbox.large_frame == 0 {
-                self.is_paused = !self.account.cover(&shared, self.requests.memory(), Inbox::cost_of_large(len));
+                self.is_paused = !self.account.cover(&shared, self.requests.memory(), len);
                 self.inbox.large_frame = if self.is_paused { 0 } else { len };
             }
             if self.is_paused || input.len() < len {
@@ -147,7 +147,9 @@ impl Connection {
 
     /// A buffer to receive into, if the socket should be read now. Also returns memory that is no longer used.
     pub fn take_input_buffer(&mut self, shared: &Shared) -> Option<BytesMut> {
-        self.account.repay(shared, self.requests.memory() + Inbox::cost_of_large(self.inbox.large_frame));
+        // A client that announces a large frame and falls silent is charged for what it sent, not for what it promised.
+        let unfinished = self.inbox.large_frame.min(if self.stuck_ticks > 1 { self.inbox.filled } else { usize::MAX });
+        self.account.settle(shared, self.requests.memory() + unfinished);
         if self.state != State::Open || self.is_paused {
             return None;
         }
@@ -218,6 +220,6 @@ impl Connection {
 
     pub fn close(mut self, shared: &Shared) {
         self.requests.session.reset(shared);
-        self.account.repay(shared, 0);
+        self.account.settle(shared, 0);
     }
 }

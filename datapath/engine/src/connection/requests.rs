@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use zf_fs::{Error, Pins};
+use zf_fs::Error;
 use zf_log::{Need, Payload};
 use zf_wire::{Envelope, Header, Reply, Request, Tag};
 
@@ -18,7 +18,7 @@ use super::outbox::Outbox;
 use crate::jobs::{INLINE_LEN, Sealing};
 use crate::reads::Gather;
 use crate::session::{Body, Call, Session, error_reply};
-use crate::worker::Worker;
+use crate::worker::{Progress, Worker};
 
 /// The bookkeeping of a waiting request, and room for a small reply.
 const BASE_COST: usize = 512;
@@ -45,7 +45,7 @@ struct Waiting {
 }
 
 enum Stage {
-    Parked { frame: Bytes, pins: Pins, data: WriteData },
+    Parked { frame: Bytes, progress: Progress, data: WriteData },
     Answered { need: Need, parts: Vec<Bytes>, data: Option<ReadData> },
 }
 
@@ -148,7 +148,9 @@ impl Requests {
             _ => WriteData::InFrame,
         };
         let (claims, cost) = (Claims::of(&request), frame.len() + cost_of(&request, self.session.msize()));
-        self.enqueue(tag, claims, cost, Stage::Parked { frame, pins: mem::take(&mut worker.cx.pins), data });
+        let mut progress = Progress::default();
+        worker.swap_progress(&mut progress);
+        self.enqueue(tag, claims, cost, Stage::Parked { frame, progress, data });
     }
 
     fn decode_again<'a>(&self, frame: &'a [u8]) -> (Tag, Envelope, Request<'a>) {
@@ -184,7 +186,7 @@ impl Requests {
             Err(Error::Errno(errno)) => error_reply(errno).encode(tag, &mut self.outbox.tail),
             Err(Error::Stall) => return Err(Stalled),
         }
-        worker.cx.pins.clear();
+        worker.forget_progress();
 
         let mut data = None;
         match body {
@@ -249,10 +251,10 @@ impl Requests {
 
     /// Returns whether the reply has reached the outbox.
     fn advance(&mut self, waiting: &mut Waiting, worker: &mut Worker) -> bool {
-        let Stage::Parked { frame, pins, data } = &mut waiting.stage else {
+        let Stage::Parked { frame, progress, data } = &mut waiting.stage else {
             return self.release(waiting.tag, &mut waiting.stage, worker);
         };
-        if self.order.blocks(waiting.claims) || !pins.are_ready() {
+        if self.order.blocks(waiting.claims) || !progress.pins.are_ready() {
             return false;
         }
         if let WriteData::Sealing(sealing) = data {
@@ -261,11 +263,11 @@ impl Requests {
         }
         let sealed = if let WriteData::Sealed(payload) = data { Some(&*payload) } else { None };
         let (tag, envelope, request) = self.decode_again(frame);
-        worker.cx.pins = mem::take(pins);
+        worker.swap_progress(progress);
         match self.attempt(tag, envelope, &request, sealed, worker) {
             Ok(None) => return true,
             Ok(Some(stage)) => (waiting.stage, waiting.claims) = (stage, waiting.claims.once_answering()),
-            Err(Stalled) => *pins = mem::take(&mut worker.cx.pins),
+            Err(Stalled) => worker.swap_progress(progress),
         }
         false
     }

@@ -58,7 +58,7 @@ pub enum Op<H> {
     },
 }
 
-/// Transfers may be short.
+/// Transfers may be short, but a read only where its file ends.
 pub enum Done<H> {
     Accepted(io::Result<H>),
     Received(io::Result<usize>, BytesMut),

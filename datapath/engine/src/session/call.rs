@@ -104,11 +104,7 @@ impl<'a> Call<'a> {
 
     /// Replies with `head`, whose payload is empty, and the worker's `pieces` in its place.
     pub(super) fn reply_with_pieces(&mut self, head: &Reply<'_>, on_failure: Reply<'static>) -> Result<()> {
-        let piece_len = |piece: &Piece| match piece {
-            Piece::Zeroes(len) => *len,
-            Piece::Data(_, range) => range.len(),
-        };
-        head.encode_head(self.tag, self.worker.pieces.iter().map(piece_len).sum(), self.out);
+        head.encode_head(self.tag, self.worker.pieces.iter().map(Piece::byte_count).sum(), self.out);
         self.body = Body::FileData { on_failure };
         Ok(())
     }

@@ -16,8 +16,8 @@ const FILESYSTEM_MAGIC: u32 = 0x5A45_524F;
 const MAX_INODES: u64 = 1 << 48;
 
 impl Session {
-    /// Opens the inode of `fid`, on `newfid` if there is one. With `read_up_to`, a regular file that is no longer is
-    /// also read into the worker's pieces.
+    /// Opens the inode of `fid`, on `newfid` if there is one. With `read_up_to`, it also tries to read the
+    /// whole file into the worker's pieces, and returns whether it did.
     pub(super) fn open(
         &mut self,
         call: &mut Call<'_>,
@@ -25,7 +25,7 @@ impl Session {
         newfid: Option<Fid>,
         flags: u32,
         read_up_to: Option<u32>,
-    ) -> Result<Stat> {
+    ) -> Result<(Stat, bool)> {
         let newfid = newfid.unwrap_or(fid);
         let from = self.fids.source(fid, newfid)?;
         let (access, reopening) = (access(flags)?, matches!(from.mode, Mode::Reopening));
@@ -38,18 +38,22 @@ impl Session {
             if flags & open::DIRECTORY != 0 && !stat.attrs.is_dir() {
                 return Err(Errno::NOTDIR.into());
             }
-            pieces.clear();
-            if let Some(count) = read_up_to.filter(|&count| is_read_whole(&stat, access, count)) {
-                txn.read(stat.ino, 0, count, &mut pieces)?;
+            let readable = stat.attrs.kind == Kind::File && access.includes(Access::READ);
+            let whole = match read_up_to.filter(|&count| readable && stat.attrs.size <= count.into()) {
+                Some(count) => txn.read(stat.ino, 0, count, &mut pieces)?,
+                None => false,
+            };
+            if !whole {
+                pieces.clear();
             }
             txn.hold_open(&stat);
-            Ok(stat)
+            Ok((stat, whole))
         });
         call.worker.pieces = pieces;
-        let stat = if reopening { opened.map_err(stale_if_denied) } else { opened }?;
+        let (stat, whole) = if reopening { opened.map_err(stale_if_denied) } else { opened }?;
         let state = from.derive(stat.ino, from.reached_by, Mode::Open { access, may_have_locks: false });
         self.fids.bind(newfid, state);
-        Ok(stat)
+        Ok((stat, whole))
     }
 
     /// Clients discard data that is not the whole file, so none is sent then.
@@ -63,12 +67,13 @@ impl Session {
     ) -> Result<()> {
         let count = count.min(self.msize - Reply::OPEN_READ_OVERHEAD);
         let (stat, whole) = match self.open(call, fid, Some(newfid), flags, Some(count)) {
-            // A failed read must not fail the open.
+            // A failed read must not fail the open. If that stalls too, it was the inode that could not be read.
             Err(Error::Errno(Errno::IO)) => {
                 call.worker.cx.pins.clear();
-                (self.open(call, fid, Some(newfid), flags, None)?, false)
+                let opened = self.open(call, fid, Some(newfid), flags, None);
+                opened.map_err(|error| if error == Error::Stall { Errno::IO.into() } else { error })?
             }
-            opened => (opened?, is_read_whole(&opened?, access(flags)?, count)),
+            opened => opened?,
         };
         let head = |eof: bool| Reply::Lopenatread { qid: qid(&stat), iounit: 0, eof: eof.into(), data: Data(&[]) };
         call.reply_with_pieces(&head(whole), head(false))
@@ -80,9 +85,11 @@ impl Session {
         if let Mode::Xattr(xattr) = &state.mode {
             return call.reply_with_bytes(&head, xattr.read(offset, count)?);
         }
-        let (ino, worker) = (state.open_for(Access::READ)?.ino, &mut *call.worker);
-        worker.shared.fs.view(&mut worker.cx, |txn| txn.read(ino, offset, count, &mut worker.pieces).map(drop))?;
-        call.reply_with_pieces(&head, error_reply(Errno::IO))
+        let ino = state.open_for(Access::READ)?.ino;
+        match call.worker.read_file(ino, offset, count)? {
+            None => call.reply_with_pieces(&head, error_reply(Errno::IO)),
+            Some(data) => call.reply_with_bytes(&head, data),
+        }
     }
 
     pub(super) fn write(&mut self, call: &mut Call<'_>, fid: Fid, offset: u64, data: &[u8]) -> Result<u32> {
@@ -179,8 +186,4 @@ impl Session {
         }
         call.reply(&Reply::Readlink { target: Str(&target) })
     }
-}
-
-fn is_read_whole(stat: &Stat, access: Access, count: u32) -> bool {
-    stat.attrs.kind == Kind::File && access.includes(Access::READ) && stat.attrs.size <= count.into()
 }

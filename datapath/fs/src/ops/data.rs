@@ -16,12 +16,24 @@ pub(super) const MAX_FILE_LEN: u64 = i64::MAX as u64;
 /// The most extents that one record takes out of a hole. The rest are swept as a chore.
 const PUNCH_STEP: usize = 1024;
 
+/// The most pieces that one read yields, so that a file of tiny extents costs bounded time and memory at a go.
+const MOST_PIECES: usize = 4096;
+
 /// Part of the answer to a read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
     Zeroes(usize),
     /// A range of the frame's data.
     Data(FrameRef, Range<usize>),
+}
+
+impl Piece {
+    pub fn byte_count(&self) -> usize {
+        match self {
+            Self::Zeroes(len) => *len,
+            Self::Data(_, range) => range.len(),
+        }
+    }
 }
 
 /// What fallocate is to do with a range.
@@ -60,9 +72,9 @@ fn file_range(offset: u64, len: u64) -> Result<Range<u64>> {
 }
 
 impl Txn<'_> {
-    /// Replaces `pieces` with the file's bytes from `offset` on, and returns the file's attributes. Frames never
-    /// change, so the pieces stay a true picture of this moment while they are fetched.
-    pub fn read(&mut self, ino: InodeId, offset: u64, count: u32, pieces: &mut Vec<Piece>) -> Result<Stat> {
+    /// Replaces `pieces` with the file's bytes from `offset` on, and returns whether they are all that was asked
+    /// for. Frames never change, so the pieces stay a true picture of this moment while they are fetched.
+    pub fn read(&mut self, ino: InodeId, offset: u64, count: u32, pieces: &mut Vec<Piece>) -> Result<bool> {
         pieces.clear();
         let file = self.file(ino)?;
         let end = offset.saturating_add(count.into()).min(file.attrs.size);
@@ -77,13 +89,16 @@ impl Txn<'_> {
                 let Extent { frame, skip, len } = part.extent;
                 pieces.push(Piece::Data(frame, usize::from(skip)..usize::from(skip + len)));
                 at = part.end;
-                ControlFlow::Continue(())
+                if pieces.len() < MOST_PIECES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })?;
+            if pieces.len() >= MOST_PIECES {
+                return Ok(false);
+            }
         }
         if at < end {
             pieces.push(Piece::Zeroes((end - at) as usize));
         }
-        Ok(file)
+        Ok(true)
     }
 
     /// Writes `frames`, which must be those of the mutation's payload. Returns their length.

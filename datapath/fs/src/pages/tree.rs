@@ -19,7 +19,7 @@ use crate::error::Result;
 const BRANCH_LEN: usize = 128;
 const INLINE_BRANCH_LEN: usize = 8;
 /// A scan that stalls also asks for this many of the nodes that it will need next.
-const SCAN_AHEAD: usize = 32;
+const SCAN_AHEAD: usize = 64;
 
 /// One kind of tree.
 pub(crate) trait Table: Sized + 'static {
