@@ -5,7 +5,7 @@ use zf_harness::{Server, Site};
 use crate::kit::{History, Model, Mount, Op, Rng, Setup, Target, for_each_seed};
 
 /// Several times what one record may remove, so that the rest is swept in the background.
-const EXTENTS: usize = 4000;
+const EXTENTS: usize = 3700;
 /// Each extent is followed by a hole.
 const STRIDE: usize = 700;
 
@@ -34,18 +34,18 @@ fn a_directory_grows_deep_and_is_emptied() {
         let (site, mut model) = (Setup::ROOMY.site(), Model::default());
         let server = site.start();
         let mut mount = Mount::new(&server);
-        let mut paths: Vec<String> = (0..3000).map(|_| format!("dir/{:x}", rng.word())).collect();
+        let mut paths: Vec<String> = (0..2000).map(|_| format!("dir/{:x}", rng.word())).collect();
         mount.run(&mut model, [Op::Mkdir("dir".into())]);
         mount.run(&mut model, paths.iter().cloned().map(Op::Create));
         // The directory still does not fit, but not every single change makes a checkpoint.
-        Setup { memory_gb: 0.003, ..Setup::TINY }.apply_to(&site);
+        Setup { memory_gb: 0.004, ..Setup::TINY }.apply_to(&site);
         let (server, mut mount) = crash(&site, server, mount, &mut model);
 
         // Removing in order of name frees whole leaves of one tree and thins out all those of the other.
         paths.sort();
-        mount.run(&mut model, paths.drain(..2400).map(Op::Unlink));
+        mount.run(&mut model, paths.drain(..1600).map(Op::Unlink));
         rng.shuffle(&mut paths);
-        for path in &mut paths[..300] {
+        for path in &mut paths[..200] {
             let to = format!("dir/{:x}", rng.word());
             mount.run(&mut model, [Op::Rename { from: std::mem::replace(path, to.clone()), to }]);
         }

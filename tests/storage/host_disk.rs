@@ -38,7 +38,7 @@ fn run(command: &mut Command) -> Result<(), String> {
 fn skip(reason: String) {
     assert!(env::var_os("CI").is_none() || !geteuid().is_root(), "root must be able to mount in CI: {reason}");
     // The test runner would swallow `eprintln!`.
-    writeln!(io::stderr(), "skipping a test that has to mount a filesystem: {reason}").unwrap();
+    io::stderr().write_all(format!("skipping a test that has to mount a filesystem: {reason}\n").as_bytes()).unwrap();
 }
 
 impl Disk {

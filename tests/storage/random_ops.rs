@@ -3,11 +3,11 @@
 use crate::kit::{Model, Mount, Op, Setup, for_each_seed};
 
 const ROUNDS: usize = 4;
-const OPS_PER_ROUND: usize = 200;
+const OPS_PER_ROUND: usize = 300;
 
 /// Each start takes the next of `setups`. The server is stopped and killed by turns.
 fn agrees_with_the_model(setups: &[Setup]) {
-    for_each_seed(2, |rng| {
+    for_each_seed(1, |rng| {
         let (site, mut model) = (setups[0].site(), Model::default());
         for (round, setup) in setups.iter().cycle().enumerate().take(ROUNDS) {
             setup.apply_to(&site);

@@ -11,6 +11,9 @@ const MAX_FILE_LEN: u64 = i64::MAX as u64;
 /// Deeper paths would not fit one Twalk.
 const MOST_DEPTH: usize = 6;
 const MOST_HELD: usize = 4;
+/// A file whose extended attributes outweigh a tiny page cache. Setting one reads them all, which evicts whatever else
+/// can be evicted. The rest of a random tree would fit.
+const HOG: &str = "hog";
 
 /// A file, by its path or by its place among those that are held open.
 #[derive(Clone, Debug)]
@@ -105,7 +108,13 @@ impl Op {
     /// An operation that makes sense in `model`. Names are few, so that many collide and fail.
     pub fn random(rng: &mut Rng, model: &Model) -> Self {
         let mut paths = model.paths();
-        paths.retain(|(path, _)| path.split('/').count() <= MOST_DEPTH);
+        if !paths.iter().any(|(path, _)| path == HOG) {
+            return Self::Create(HOG.into());
+        }
+        if rng.one_in(12) {
+            return Self::set_xattr(HOG, &format!("user.{}", rng.within(0..8)), rng.noise(60 * KIB));
+        }
+        paths.retain(|(path, _)| path != HOG && path.split('/').count() <= MOST_DEPTH);
         let of_kind = |kind| paths.iter().filter(move |path| path.1 == kind).map(|(path, _)| path.clone()).collect();
         let named = paths.iter().skip(1).map(|(path, _)| path.clone()).collect();
         let (dirs, files) = (of_kind(Kind::Dir), of_kind(Kind::File));
