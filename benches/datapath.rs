@@ -34,7 +34,8 @@ struct NullDisk(Log);
 
 impl NullDisk {
     fn new(keys: &KeyRing, sync_writes: bool) -> Self {
-        let log = Log::new(SegmentNo(0), keys, LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 });
+        let log =
+            Log::new(SegmentNo(0), keys, LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 });
         log.provisioned(SegmentNo(u64::MAX));
         Self(log)
     }

@@ -2,8 +2,6 @@
 
 /// Smaller settings work, with everything as tight as it can be.
 const LEAST_TOTAL: usize = 1 << 20;
-/// Enough that a slow client or two, with the largest messages, leave room for the rest.
-const LEAST_FOR_REQUESTS: usize = 32 << 20;
 
 pub(crate) struct Shares {
     /// Opened frames.
@@ -26,11 +24,11 @@ impl Shares {
     pub fn of(total: u64) -> Self {
         let percent = usize::try_from(total).unwrap_or(usize::MAX).clamp(LEAST_TOTAL, isize::MAX as usize) / 100;
         Self {
-            data: 30 * percent,
-            pages: 25 * percent,
-            log: 15 * percent,
+            data: 28 * percent,
+            pages: 30 * percent,
+            log: 12 * percent,
             backlog: 15 * percent,
-            requests: (8 * percent).max(LEAST_FOR_REQUESTS),
+            requests: 8 * percent,
             index: 5 * percent,
             filters: 2 * percent,
         }

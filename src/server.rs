@@ -10,14 +10,13 @@ use zf_engine::ring::Ring;
 use zf_engine::{Engine, EngineOptions, Lineage, Listener};
 use zf_fs::{FsOptions, SystemClock};
 use zf_log::{Compression, LogOptions};
-use zf_store::{Entropy, Outside, StoreError, Volume, VolumeOptions};
+use zf_store::{Entropy, HostDisk, Outside, StoreError, Volume, VolumeOptions};
 
 use crate::memory::Shares;
 
+const CONTROL_NICENESS: i32 = 5;
 /// More unwritten log than this would only lengthen the wait of the next fsync.
 const MOST_UNWRITTEN: usize = 32 << 20;
-/// A longer window would only push hotter data out of the CPU's caches and the TLB.
-const MOST_WINDOW: usize = 1 << 30;
 
 /// The runtime on which a [`Server`] is started and stopped. With two threads, a checkpoint holds up no cache miss.
 pub fn control_plane() -> io::Result<Runtime> {
@@ -25,11 +24,18 @@ pub fn control_plane() -> io::Result<Runtime> {
         .thread_name("control")
         .worker_threads(2)
         .max_blocking_threads(16)
+        .on_thread_start(give_way_to_cores)
         .enable_all()
         .build()
 }
 
-/// The real clock and the kernel's randomness.
+/// Indexing comes in long bursts, which must not keep a pinned core off its CPU. Linux sets niceness by thread.
+fn give_way_to_cores() {
+    // It fails only if the thread is nicer already.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), CONTROL_NICENESS);
+}
+
+/// The real clock and disk, and the kernel's randomness.
 pub fn system() -> Outside {
     struct SystemEntropy;
 
@@ -39,7 +45,7 @@ pub fn system() -> Outside {
         }
     }
 
-    Outside { clock: Arc::new(SystemClock), entropy: Arc::new(SystemEntropy) }
+    Outside { clock: Arc::new(SystemClock), entropy: Arc::new(SystemEntropy), disk: Arc::new(HostDisk) }
 }
 
 pub struct Server {
@@ -95,7 +101,7 @@ fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {
         log: LogOptions {
             sync_writes: config.sync_writes,
             unwritten_limit: (memory.log / 2).min(MOST_UNWRITTEN),
-            window_len: memory.log.min(MOST_WINDOW),
+            window_len: memory.log,
         },
         fs: FsOptions {
             quota: config.quota_bytes,

@@ -87,3 +87,19 @@ fn mtime_follows_the_contents() -> Test {
     }
     Ok(())
 }
+
+#[test]
+fn a_mount_may_write_back_the_mtime_of_a_file_that_it_has_removed() -> Test {
+    let (_site, server) = start();
+    let mut peer = Peer::root(&server);
+    let opened = peer.put(ROOT, "file", b"data")?;
+    let fid = peer.walk(ROOT, "file")?;
+    peer.clunk(opened)?;
+    peer.unlink(ROOT, "file")?;
+
+    let set = SetAttr { valid: MTIME | MTIME_SET, ..BACKDATE };
+    let Reply::Setattrattr { stat } = peer.call(Request::Setattrattr { fid, set })? else { panic!("no Stat") };
+    assert_eq!(stat.nlink, 0);
+    assert_eq!(peer.chmod(fid, 0o600), Err(Errno::NOENT));
+    Ok(())
+}

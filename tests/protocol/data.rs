@@ -178,3 +178,19 @@ fn the_quota_counts_allocated_bytes() -> Test {
     peer.clunk(file)?;
     Ok(peer.write(other, 0, &noise(3, QUOTA as usize))?)
 }
+
+#[test]
+fn one_read_returns_tens_of_thousands_of_tiny_extents() -> Test {
+    let (site, server) = start_with(TINY_MEMORY_GB, "");
+    let mut peer = Peer::root(&server);
+    let (fid, mut expected) = (peer.create(ROOT, "file", 0o644)?, noise(1, 30_000));
+    expected.iter_mut().step_by(3).for_each(|hole| *hole = 0);
+    let bytes = (0..).zip(expected.chunks(1)).filter(|(offset, _)| offset % 3 != 0);
+    peer.run_all(&bytes.map(|(offset, byte)| Request::Write { fid, offset, data: Data(byte) }).collect::<Vec<_>>());
+    assert!(peer.read(fid, 0, u32::MAX)? == expected);
+    assert!(peer.read(fid, 7, 20_000)? == expected[7..20_007]);
+
+    let server = restart(&site, server, Server::stop);
+    assert!(Peer::root(&server).contents(ROOT, "file")? == expected);
+    Ok(())
+}

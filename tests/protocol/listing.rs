@@ -1,8 +1,8 @@
 //! Treaddir and Treaddirattr, and the cookies that resume them.
 
 use zf_harness::{Errno, ROOT, Server};
-use zf_wire::Request;
 use zf_wire::consts::open;
+use zf_wire::{Data, Request};
 
 use crate::peer::{Entry, Peer, text};
 use crate::support::{TINY_MEMORY_GB, Test, restart, start, start_with};
@@ -72,5 +72,28 @@ fn a_listing_sees_each_lasting_entry_once_despite_changes_and_restarts() -> Test
     names.sort();
     seen.sort();
     assert_eq!(seen, names);
+    Ok(())
+}
+
+/// A listing with attributes locks its entries' shards out of order, and so keeps running into the writer's.
+#[test]
+fn listings_with_attributes_run_beside_a_writer_of_the_listed_files() -> Test {
+    let (_site, server) = start();
+    let (mut lister, mut writer) = (Peer::root(&server), Peer::root(&server));
+    let names: Vec<String> = (0..64).map(|number| format!("file{number}")).collect();
+    let files: Vec<_> = names.iter().map(|name| writer.create(ROOT, name, 0o644).unwrap()).collect();
+    writer.mkdir(ROOT, "younger", 0o755)?;
+    let dir = writer.walk(ROOT, "younger")?;
+    names.iter().try_for_each(|name| writer.rename(ROOT, name, dir, name))?;
+
+    let fid = lister.open(ROOT, "younger", open::RDONLY)?;
+    let writes = files.iter().map(|&fid| Request::Write { fid, offset: 0, data: Data(b"data") });
+    let writes: Vec<_> = writes.cycle().take(20_000).collect();
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| writer.run_all(&writes));
+        while !writing.is_finished() {
+            assert_eq!(lister.entries(Request::Readdirattr { fid, cookie: 0, count: 64 << 10 }).unwrap().len(), 66);
+        }
+    });
     Ok(())
 }

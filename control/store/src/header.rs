@@ -1,6 +1,5 @@
 //! The file that makes a directory a volume. It holds the random master key, wrapped with the password.
 
-use std::fs;
 use std::path::Path;
 
 use aes_gcm::aead::{Aead, KeyInit};
@@ -10,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 use zf_log::{FORMAT_VERSION, MasterKey, Salt, UnknownVersion};
 
-use crate::directory::{self, Directory};
 use crate::error::{Context, Result, StoreError};
-use crate::volume::Entropy;
+use crate::outside::Outside;
 
 const MAGIC: &[u8; 8] = b"ZFASTVOL";
+const MOST_LEN: usize = 4096;
 const ARGON2_MEMORY_KIB: u32 = 32 << 10;
 const ARGON2_PASSES: u32 = 3;
 /// A damaged header must not make us allocate or compute without end.
@@ -29,13 +28,14 @@ struct Header {
 }
 
 /// Opens the volume's master key, or makes a volume of an empty directory.
-pub(crate) fn open_or_create(directory: &Directory, password: &str, entropy: &dyn Entropy) -> Result<MasterKey> {
-    let (path, temporary) = (directory.path.join("volume"), directory.path.join("volume.new"));
-    if path.is_file() {
-        return open(&path, &directory.path, password);
+pub(crate) fn open_or_create(dir: &Path, password: &str, Outside { disk, entropy, .. }: &Outside) -> Result<MasterKey> {
+    let (path, temporary) = (dir.join("volume"), dir.join("volume.new"));
+    let entries = disk.list(dir).cannot("list", dir)?;
+    if entries.contains(&path) {
+        return open(&disk.read(&path, MOST_LEN).cannot("read", &path)?, &path, dir, password);
     }
-    if !directory.is_empty_but_for(&temporary)? {
-        return Err(StoreError::NotAVolume(directory.path.clone()));
+    if !entries.iter().all(|entry| *entry == temporary || entry.ends_with("lost+found")) {
+        return Err(StoreError::NotAVolume(dir.into()));
     }
     let mut key = Zeroizing::new([0; 32]);
     entropy.fill(&mut *key);
@@ -45,16 +45,11 @@ pub(crate) fn open_or_create(directory: &Directory, password: &str, entropy: &dy
     header.wrapped_key = cipher.encrypt(&Nonce::default(), &key[..]).expect("GCM takes a key as its message");
 
     let prefix = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
-    directory::write_atomically(
-        &path,
-        &temporary,
-        &postcard::to_extend(&header, prefix).expect("a header serialises"),
-    )?;
+    disk.write_atomically(&path, &temporary, &postcard::to_extend(&header, prefix).expect("a header serialises"))?;
     Ok(MasterKey(key))
 }
 
-fn open(path: &Path, volume: &Path, password: &str) -> Result<MasterKey> {
-    let bytes = fs::read(path).cannot("read", path)?;
+fn open(bytes: &[u8], path: &Path, volume: &Path, password: &str) -> Result<MasterKey> {
     let (version, body) =
         bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(StoreError::NotAVolume(volume.into()))?;
     UnknownVersion::check(u32::from_le_bytes(*version), || path.display().to_string())?;

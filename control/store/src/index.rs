@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::local::LocalFileSystem;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use slatedb::config::{
@@ -18,7 +17,7 @@ use zf_fs::{BoxFuture, Cause, IndexKey, IndexedState};
 use zf_log::{Epoch, FORMAT_VERSION, Salt, SegmentNo, UnknownVersion};
 
 use crate::cipher::BlockCipher;
-use crate::directory;
+use crate::disk::Disk;
 use crate::error::{Context, Result, StoreError};
 
 const HEAD_KEY: &[u8] = b"H";
@@ -49,12 +48,18 @@ pub(crate) struct Index {
 
 impl Index {
     /// Opening raises the writer epoch.
-    pub async fn open(path: &Path, cipher: BlockCipher, cache_memory: usize, seed: u64) -> Result<Self> {
-        directory::create_durably(path)?;
-        let store = LocalFileSystem::new_with_prefix(path).cannot("open", path)?.with_fsync(true);
+    pub async fn open(
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        cipher: BlockCipher,
+        cache_memory: usize,
+        seed: u64,
+    ) -> Result<Self> {
+        disk.create_dir_durably(path)?;
+        let store = disk.object_store(path).cannot("open", path)?;
         // Pages are cached in front of the index, so its own cache is kept for what finds them.
         let policy = BlockCachePolicy::default().with_flush_targets(&[CacheTarget::Index, CacheTarget::Filters]);
-        let db = Db::builder("", Arc::new(store))
+        let db = Db::builder("", store)
             .with_settings(settings())
             .with_sst_block_size(SstBlockSize::Block16Kib)
             .with_block_transformer(Arc::new(cipher))
@@ -139,8 +144,9 @@ impl zf_fs::Index for Index {
 
 fn settings() -> Settings {
     let poll = Duration::from_millis(500);
-    let collect =
-        Some(GarbageCollectorDirectoryOptions { interval: Some(Duration::from_secs(60)), ..Default::default() });
+    // Files that are still being written are protected by SlateDB's watermarks and boundaries, not by their age.
+    let (interval, min_age) = (Some(Duration::from_secs(10)), Duration::from_secs(10));
+    let collect = Some(GarbageCollectorDirectoryOptions { interval, min_age, dry_run: false });
     Settings {
         wal_enabled: false,
         flush_interval: None,
@@ -154,7 +160,7 @@ fn settings() -> Settings {
             commit_compacted_interval: poll,
             max_concurrent_compactions: 2,
             // Only reads of single keys can still be using the inputs of a finished compaction.
-            checkpoint_lifetime: Duration::from_secs(120),
+            checkpoint_lifetime: Duration::from_secs(60),
             // The defaults buffer hundreds of megabytes, which the memory budget has no room for.
             worker: Some(CompactionWorkerOptions {
                 max_concurrent_compactions: 2,
@@ -175,8 +181,6 @@ fn settings() -> Settings {
             wal_options: None,
             wal_fence_options: None,
             detach_options: None,
-            // They need conditional updates, which a directory lacks. Its lock keeps stale writers out instead.
-            boundary_files_enabled: false,
             ..Default::default()
         }),
         ..Settings::default()

@@ -5,14 +5,18 @@
 
 mod ballast;
 mod cipher;
-mod directory;
+mod disk;
 mod error;
+mod exclusive;
 mod header;
 mod index;
+mod outside;
 mod recovery;
 mod segments;
 mod upkeep;
 mod volume;
 
+pub use disk::{Disk, DiskLock, HostDisk};
 pub use error::StoreError;
-pub use volume::{Entropy, Outside, Volume, VolumeOptions};
+pub use outside::{Entropy, Outside};
+pub use volume::{Volume, VolumeOptions};

@@ -1,14 +1,11 @@
 //! The segment files: their names, and making, reading and trimming them. All of it blocks.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
-use rustix::io::Errno;
-use zf_log::{BLOCK_LEN, Epoch, Position, SEGMENT_LEN, SegmentNo};
+use zf_log::{Epoch, Position, SEGMENT_LEN, SegmentNo};
 
-use crate::directory;
+use crate::disk::Disk;
 use crate::error::{Context, Result};
 use crate::index::EpochStart;
 
@@ -25,18 +22,19 @@ impl SegmentName {
     }
 
     /// The segments in `dir`, in order.
-    pub fn list(dir: &Path) -> Result<Vec<Self>> {
+    pub fn list(disk: &dyn Disk, dir: &Path) -> Result<Vec<Self>> {
         let parse = |path: &PathBuf| {
             let (epoch, number) = path.file_name()?.to_str()?.split_once('-')?;
             Some(Self { epoch: Epoch(epoch.parse().ok()?), number: number.parse().ok()? })
         };
-        let mut names: Vec<Self> = directory::list(dir)?.iter().filter_map(parse).collect();
+        let mut names: Vec<Self> = disk.list(dir).cannot("list", dir)?.iter().filter_map(parse).collect();
         names.sort_unstable();
         Ok(names)
     }
 }
 
 pub(crate) struct Segments {
+    pub disk: Arc<dyn Disk>,
     pub dir: PathBuf,
     /// Oldest first, ending with the running epoch.
     pub epochs: Vec<EpochStart>,
@@ -53,56 +51,37 @@ impl Segments {
 
     /// Makes the segment's file exist durably, with `len` bytes set aside.
     pub fn create(&self, segment: SegmentNo, len: u64) -> Result<()> {
-        let path = self.path(segment);
-        create_with_space(&path, len).cannot("create", &path)?;
-        directory::sync(&self.dir)
+        let (disk, path) = (&self.disk, self.path(segment));
+        let created = disk.allocate(&path, len).and_then(|()| disk.sync(&path)).and_then(|()| disk.sync(&self.dir));
+        created.cannot("create", &path)
+    }
+
+    /// The whole file, made durable: what recovery builds on must not vanish in a later power loss.
+    pub fn read_synced(&self, path: &Path) -> Result<Vec<u8>> {
+        self.disk.sync(path).and_then(|()| self.disk.read(path, SEGMENT_LEN as usize)).cannot("read", path)
     }
 
     /// Gives back the space that a segment which ends at `end` has not used.
     pub fn trim(&self, end: Position) -> Result<()> {
         let path = self.path(end.segment());
-        File::options().write(true).open(&path).and_then(|file| file.set_len(end.offset())).cannot("trim", &path)
+        self.disk.truncate(&path, end.offset()).cannot("trim", &path)
     }
 
-    /// Removes the files of an epoch that lie wholly past `end`, where its log ended.
-    pub fn remove_unused(&self, start: &EpochStart, end: Position) -> Result<()> {
-        let in_use = end.0.div_ceil(SEGMENT_LEN) - start.first_segment.0;
-        let unused =
-            SegmentName::list(&self.dir)?.into_iter().filter(|name| name.epoch == start.epoch && name.number >= in_use);
-        for path in unused.map(|name| name.path(&self.dir)) {
-            fs::remove_file(&path).cannot("remove", &path)?;
+    /// Gives back the space of an epoch whose log ended at `end`, and whose files lie below `limit`.
+    pub fn trim_epoch(&self, end: Position, limit: SegmentNo) -> Result<()> {
+        // Last first, and each durably: the next replay would take a gap for a lost segment.
+        for segment in (end.segment().0 + 1..limit.0).rev() {
+            self.remove(SegmentNo(segment))?;
         }
-        if end.offset() > 0 { self.trim(end) } else { Ok(()) }
+        self.trim(end)
+    }
+
+    pub fn remove(&self, segment: SegmentNo) -> Result<()> {
+        let path = self.path(segment);
+        self.disk.remove(&path).and_then(|()| self.disk.sync(&self.dir)).cannot("remove", &path)
     }
 
     pub fn free_space(&self) -> Result<u64> {
-        statvfs(&self.dir).map(|stats| stats.f_bavail.saturating_mul(stats.f_frsize)).cannot("measure", &self.dir)
+        self.disk.free_space(&self.dir).cannot("measure", &self.dir)
     }
-}
-
-pub(crate) fn create_with_space(path: &Path, len: u64) -> io::Result<()> {
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    if len > 0 {
-        match fallocate(&file, FallocateFlags::empty(), 0, len) {
-            // ZFS cannot set space aside. There only the check of free space stands between a write and a full disk.
-            Err(Errno::OPNOTSUPP) => file.set_len(len)?,
-            result => result?,
-        }
-    }
-    file.sync_all()
-}
-
-/// The whole file, made durable: what recovery builds on must not vanish in a later power loss.
-pub(crate) fn read_synced(path: &Path) -> Result<Vec<u8>> {
-    let file = File::open(path).cannot("open", path)?;
-    let mut bytes = Vec::with_capacity(SEGMENT_LEN as usize);
-    file.sync_all().and_then(|()| file.take(SEGMENT_LEN).read_to_end(&mut bytes)).cannot("read", path)?;
-    Ok(bytes)
-}
-
-/// Whether no batch has ever reached the start of the file.
-pub(crate) fn is_unwritten(path: &Path) -> Result<bool> {
-    let mut first = Vec::new();
-    File::open(path).and_then(|file| file.take(BLOCK_LEN as u64).read_to_end(&mut first)).cannot("read", path)?;
-    Ok(first.iter().all(|&byte| byte == 0))
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
-use zf_fs::{Clock, Filesystem, FsOptions, IndexedState};
-use zf_log::{Epoch, KeyRing, Log, LogOptions, REMOVAL_SPACE, Salt, SegmentNo};
+use zf_fs::{Filesystem, FsOptions, IndexedState};
+use zf_log::{Epoch, KeyRing, Log, LogOptions, SegmentNo};
 
 use crate::ballast::Ballast;
 use crate::cipher::BlockCipher;
-use crate::directory::{self, Directory};
-use crate::error::Result;
+use crate::disk::DiskLock;
+use crate::error::{Context, Result, StoreError};
 use crate::index::{EpochStart, Index};
+use crate::outside::Outside;
 use crate::segments::Segments;
 use crate::upkeep::Upkeep;
 use crate::{header, recovery};
@@ -22,23 +23,6 @@ use crate::{header, recovery};
 const LEAST_HEADROOM: u64 = 32 << 20;
 /// On a full disk the last checkpoint may never finish. The log has everything, so closing gives up on it.
 const FULL_DISK_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A source of secret random bytes.
-pub trait Entropy: Send + Sync {
-    fn fill(&self, bytes: &mut [u8]);
-
-    fn salt(&self) -> Salt {
-        let mut salt = Salt([0; _]);
-        self.fill(&mut salt.0);
-        salt
-    }
-}
-
-#[derive(Clone)]
-pub struct Outside {
-    pub clock: Arc<dyn Clock>,
-    pub entropy: Arc<dyn Entropy>,
-}
 
 pub struct VolumeOptions {
     pub log: LogOptions,
@@ -58,25 +42,27 @@ pub struct Volume {
     checkpoints: Option<JoinHandle<Result<()>>>,
     chores: JoinSet<()>,
     timers: JoinSet<()>,
-    _directory: Directory,
+    _lock: DiskLock,
 }
 
 impl Volume {
     /// Opens the volume in `path` and recovers it, or makes a new one if the directory is empty or missing.
     pub async fn open(path: &Path, password: &str, options: VolumeOptions, outside: &Outside) -> Result<Self> {
-        let directory = Directory::lock(path)?;
-        let master = header::open_or_create(&directory, password, &*outside.entropy)?;
-        let (log_dir, ballast) = (path.join("log"), Ballast::release(path.join("ballast"))?);
-        directory::create_durably(&log_dir)?;
+        let disk = &outside.disk;
+        disk.create_dir_durably(path)?;
+        let lock = disk.lock(path).cannot("lock", path)?.ok_or_else(|| StoreError::InUse(path.into()))?;
+        let master = header::open_or_create(path, password, outside)?;
+        let (log_dir, ballast) = (path.join("log"), Ballast::release(disk.clone(), path.join("ballast"))?);
+        disk.create_dir_durably(&log_dir)?;
 
         let cipher = BlockCipher::new(master.clone(), outside.entropy.salt());
         let seed = u128::from_le_bytes(outside.entropy.salt().0) as u64;
-        let index = Arc::new(Index::open(&path.join("index"), cipher, options.index_memory, seed).await?);
+        let index = Arc::new(Index::open(disk, &path.join("index"), cipher, options.index_memory, seed).await?);
         let (head, mut epochs) = (index.head().await?, index.epochs().await?);
         let previous = epochs.last().copied();
         let start = EpochStart {
             epoch: index.writer_epoch(),
-            first_segment: recovery::first_free_segment(&log_dir, previous.as_ref(), &index)?,
+            first_segment: recovery::first_free_segment(&**disk, &log_dir, previous.as_ref(), &index)?,
             salt: outside.entropy.salt(),
         };
         if start.epoch <= previous.map_or(Epoch(0), |previous| previous.epoch) || head.is_some() != previous.is_some() {
@@ -89,28 +75,12 @@ impl Volume {
         let log = Arc::new(Log::new(start.first_segment, &keys, options.log));
         let state = head.as_ref().map_or_else(IndexedState::default, |head| head.state.clone());
         let fs = Arc::new(Filesystem::new(&state, log, keys, index.clone(), outside.clock.clone(), options.fs));
-        let segments = Arc::new(Segments { dir: log_dir, epochs });
+        let segments = Arc::new(Segments { disk: disk.clone(), dir: log_dir, epochs });
         let token = head.filter(|head| head.lineage_is_intact).map_or(start.epoch.0.into(), |head| head.token);
         let upkeep = Arc::new(Upkeep { fs, index, segments, ballast, headroom, token, sync_writes });
 
-        let (fs, segments, mut cx) = (&upkeep.fs, &upkeep.segments, upkeep.fs.context());
-        let ended = match &previous {
-            Some(previous) => {
-                Some(recovery::replay(fs, &mut cx, segments, previous, state.position, start.first_segment).await?)
-            }
-            None => fs.format(&mut cx).await.map(|()| None)?,
-        };
-        fs.resume_chores(&mut cx).await?;
-        segments.create(start.first_segment, 0)?;
-        // This is what ends the previous epoch: no later start looks at its tail again.
-        upkeep.checkpoint(Some(start), false).await?;
-        if let Some((previous, end)) = previous.zip(ended) {
-            segments.remove_unused(&previous, end)?;
-        }
-        // Without even this much room the volume is still worth serving, for reads.
-        if segments.create(start.first_segment, REMOVAL_SPACE).is_ok() {
-            fs.log().provisioned_for_removals();
-        }
+        let mut cx = upkeep.fs.context();
+        recovery::recover(&upkeep, &mut cx, previous.map(|previous| (previous, state.position)), start).await?;
         let unprovisioned = upkeep.provision(start.first_segment);
 
         let (stop_checkpoints, stop) = watch::channel(false);
@@ -123,7 +93,7 @@ impl Volume {
             tokio::join!(provisioning, for_timers.run_ledger_clock(), for_timers.run_flushes(options.flush_interval));
         });
         let checkpoints = Some(checkpoints);
-        Ok(Self { upkeep, epoch: start.epoch, stop_checkpoints, checkpoints, chores, timers, _directory: directory })
+        Ok(Self { upkeep, epoch: start.epoch, stop_checkpoints, checkpoints, chores, timers, _lock: lock })
     }
 
     pub fn fs(&self) -> &Arc<Filesystem> {
@@ -145,7 +115,7 @@ impl Volume {
     }
 
     /// Returns if the volume can no longer be kept up. It should then be closed, which loses nothing.
-    pub async fn failure(&mut self) -> crate::StoreError {
+    pub async fn failure(&mut self) -> StoreError {
         let Some(checkpoints) = &mut self.checkpoints else { return std::future::pending().await };
         let result = checkpoints.await;
         self.checkpoints = None;

@@ -143,7 +143,7 @@ impl<R: Ring> Core<R> {
         let progress = &self.shared.log.progress;
         if self.shared.jobs.len() > 0
             || (awaits_progress && progress.rings() != self.progress_seen)
-            || self.spinner.spin(now)
+            || self.spinner.spin(now, &**self.shared.fs.clock())
             || (awaits_progress && progress.listen(self.progress_seen, &self.waker).is_ready())
         {
             return Duration::ZERO;

@@ -1,39 +1,52 @@
 //! Whether to poll or to sleep when there is nothing to do.
 //!
 //! Waking a sleeping core costs more than most requests do, so a core polls for a moment after working. It does that
-//! only while the next work tends to come within that moment, and gives way to any other thread that wants the CPU.
+//! only while the next work tends to come within that moment, and while no other thread wants the CPU.
 
 use std::thread;
 use std::time::Duration;
 
+use zf_fs::Clock;
+
 const WINDOW: Duration = Duration::from_micros(200);
 const MOST_CREDIT: u8 = 8;
+/// How long polling stays off once the CPU has proved to be shared, at first and at most. The kernel lets a thread that
+/// wakes go first, while one that polls waits its turn, for milliseconds.
+const LEAST_REST: Duration = Duration::from_millis(10);
+const MOST_REST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Spinner {
     last_work: Duration,
     /// Rises with each gap between work that a spin would have bridged, and halves with each that it would not.
     credit: u8,
-    polls: u32,
+    has_polled: bool,
+    rest: Duration,
+    rest_until: Duration,
 }
 
 impl Spinner {
     pub fn worked(&mut self, now: Duration) {
         let bridged = now - self.last_work < WINDOW;
         self.credit = if bridged { (self.credit + 1).min(MOST_CREDIT) } else { self.credit / 2 };
-        (self.last_work, self.polls) = (now, 0);
+        (self.last_work, self.has_polled) = (now, false);
     }
 
     /// Whether the next wait should only poll.
-    pub fn spin(&mut self, now: Duration) -> bool {
-        if self.credit < 2 || now.saturating_sub(self.last_work) >= WINDOW {
+    pub fn spin(&mut self, now: Duration, clock: &dyn Clock) -> bool {
+        if self.credit < 2 || now < self.rest_until || now.saturating_sub(self.last_work) >= WINDOW {
             return false;
         }
-        // The first poll submits the replies, which the other thread may be waiting for.
-        if self.polls > 0 {
+        // The first poll submits the replies, which a client on this CPU may be waiting for.
+        if std::mem::replace(&mut self.has_polled, true) {
             thread::yield_now();
+            let back = clock.monotonic();
+            if back - now > WINDOW {
+                let is_recurring = now - self.rest_until < LEAST_REST;
+                self.rest = if is_recurring { (4 * self.rest).clamp(LEAST_REST, MOST_REST) } else { LEAST_REST };
+                self.rest_until = back + self.rest;
+            }
         }
-        self.polls += 1;
         true
     }
 }

@@ -20,11 +20,12 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    /// Two generations can be at the waiting mark, and the older also exists encoded, as rows and as a table file.
+    /// The changed pages themselves count against the cache. `memory` is for what they have grown by, and for the
+    /// checkpoint's copies of them, which take less than half their weight each as rows and as a table file.
     pub fn new(memory: usize, cut: Position) -> Self {
         Self {
             pinned: AtomicUsize::new(0),
-            pinned_due: memory / (3 * WAIT_FACTOR),
+            pinned_due: memory / WAIT_FACTOR,
             cut: AtomicU64::new(cut.0),
             due: AtomicBool::new(false),
             became_due: Bell::default(),

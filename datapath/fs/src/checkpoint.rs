@@ -82,6 +82,8 @@ impl Filesystem {
                 writes.extend(pages.into_iter().map(|(key, page)| (key.index_key(), page)));
             }
         }
+        // The pages have been weighed again, and may have grown.
+        self.cache.evict();
         let receipts = self.ledger.capture(generation, &mut writes);
         Checkpoint { state: IndexedState { position, generation, usage, receipts }, writes }
     }

@@ -3,11 +3,12 @@
 //! Such inodes are listed in a stored tree, so that a restart finds them, and queued here for the control plane, which
 //! does each chore in steps of one bounded record.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use zf_log::{Bell, Effect, Payload};
 
@@ -36,79 +37,91 @@ pub enum Release {
 #[derive(Default)]
 pub(crate) struct ChoreQueue {
     queue: Mutex<Queue>,
-    added: Bell,
+    became_due: Bell,
 }
 
-/// An inode's chore is changed only under the inode's lock.
+/// Mirrors the stored list. An inode's chore follows its attributes and handles, under the inode's lock.
 #[derive(Default)]
 struct Queue {
-    chores: BTreeMap<InodeId, Chore>,
-    /// The sum over all chores.
+    chores: HashMap<InodeId, Chore>,
+    by_due_time: BTreeSet<(Duration, InodeId)>,
+    /// The sum over all abandoned inodes.
     abandoned: Usage,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Chore {
-    /// The inode is unlinked and not open, but a client may come back for it until then.
+    attrs: Attrs,
+    is_open: bool,
+    /// Until then, a client may come back for the inode.
     kept_until: Option<Duration>,
-    /// Set while the inode is unlinked and not open, and so no longer counts as used.
-    abandoned: Option<Attrs>,
+    /// Why the last step failed, and when to try again.
     failure: Option<(Errno, Duration)>,
 }
 
-impl ChoreQueue {
-    pub fn schedule(&self, ino: InodeId) {
-        self.edit(ino, |chore| Some(chore.unwrap_or_default()));
+impl Chore {
+    fn is_abandoned(&self) -> bool {
+        self.attrs.nlink == 0 && !self.is_open
     }
 
-    /// Follows a change to an inode that has a chore. `None` ends the chore.
-    pub fn changed(&self, ino: InodeId, attrs: Option<Attrs>) {
-        let has_work = attrs.is_some_and(|attrs| attrs.doomed || attrs.sweep.is_some());
-        self.edit(ino, |chore| {
-            let attrs = attrs?;
-            let chore = chore.or(has_work.then(Chore::default))?;
-            let abandoned = chore.abandoned.and((attrs.nlink == 0).then_some(attrs));
-            Some(Chore { kept_until: chore.kept_until.filter(|_| abandoned.is_some()), abandoned, ..chore })
+    fn due_time(&self) -> Option<Duration> {
+        let under_way = self.attrs.doomed || self.attrs.sweep.is_some();
+        let due = if under_way {
+            Duration::ZERO
+        } else {
+            self.is_abandoned().then(|| self.kept_until.unwrap_or_default())?
+        };
+        Some(self.failure.map_or(due, |(_, retry_at)| due.max(retry_at)))
+    }
+}
+
+impl ChoreQueue {
+    /// Follows a change to an inode that has a chore.
+    pub fn changed(&self, ino: InodeId, attrs: Attrs, is_open: bool) {
+        self.replace(ino, |old| {
+            Some(Chore { attrs, is_open, kept_until: old.and_then(|old| old.kept_until), failure: None })
         });
     }
 
+    pub fn ended(&self, ino: InodeId) {
+        self.replace(ino, |_| None);
+    }
+
+    pub fn reopened(&self, ino: InodeId) {
+        self.replace(ino, |old| Some(Chore { is_open: true, kept_until: None, ..old? }));
+    }
+
     pub fn is_kept(&self, ino: InodeId) -> bool {
-        self.get(ino).kept_until.is_some()
+        self.get(ino).is_some_and(|chore| chore.kept_until.is_some())
     }
 
-    /// Counts an unlinked inode as used again, because it has been opened.
-    pub fn reclaim(&self, ino: InodeId) {
-        self.edit(ino, |chore| chore.map(|_| Chore::default()));
-    }
-
+    /// What unlinked inodes that nobody has open still hold.
     pub fn abandoned(&self) -> Usage {
         self.queue.lock().abandoned
     }
 
-    fn get(&self, ino: InodeId) -> Chore {
-        self.queue.lock().chores.get(&ino).copied().unwrap_or_default()
+    fn get(&self, ino: InodeId) -> Option<Chore> {
+        self.queue.lock().chores.get(&ino).copied()
     }
 
-    fn edit(&self, ino: InodeId, edit: impl FnOnce(Option<Chore>) -> Option<Chore>) {
+    fn replace(&self, ino: InodeId, replace: impl FnOnce(Option<Chore>) -> Option<Chore>) {
         let mut queue = self.queue.lock();
         let old = queue.chores.remove(&ino);
-        let new = edit(old);
-        old.and_then(|chore| chore.abandoned).inspect(|attrs| queue.abandoned.subtract(attrs));
-        new.and_then(|chore| chore.abandoned).inspect(|attrs| queue.abandoned.add(attrs));
-        if let Some(chore) = new {
-            queue.chores.insert(ino, chore);
-            drop(queue);
-            self.added.ring();
+        let new = replace(old);
+        old.filter(Chore::is_abandoned).inspect(|chore| queue.abandoned.subtract(&chore.attrs));
+        new.filter(Chore::is_abandoned).inspect(|chore| queue.abandoned.add(&chore.attrs));
+        queue.chores.extend(new.map(|chore| (ino, chore)));
+        if let Some(due) = old.and_then(|chore| chore.due_time()) {
+            queue.by_due_time.remove(&(due, ino));
+        }
+        if let Some(due) = new.and_then(|chore| chore.due_time()) {
+            queue.by_due_time.insert((due, ino));
+            self.became_due.ring();
         }
     }
 
-    fn due(&self, now: Duration) -> Vec<InodeId> {
-        let is_due = |chore: &Chore| {
-            let sweeping = chore.abandoned.is_some_and(|attrs| attrs.sweep.is_some());
-            (sweeping || chore.kept_until.is_none_or(|until| until <= now))
-                && chore.failure.is_none_or(|(_, retry_at)| retry_at <= now)
-        };
-        self.queue.lock().chores.iter().filter(|(_, chore)| is_due(chore)).map(|(ino, _)| *ino).collect()
+    fn due(&self, now: Duration, limit: usize) -> Vec<InodeId> {
+        self.queue.lock().by_due_time.range(..=(now, InodeId(u64::MAX))).take(limit).map(|(_, ino)| *ino).collect()
     }
 }
 
@@ -118,20 +131,18 @@ impl Filesystem {
         let mut shard = self.cache.lock(ShardNo::of(ino));
         let Entry::Occupied(mut handles) = shard.handles.entry(ino) else { unreachable!("the handle was counted") };
         *handles.get_mut() -= 1;
-        if *handles.get() > 0 {
-            return;
-        }
-        handles.remove();
-        // If the page is not resident, the control plane finds out whether there is anything to do.
-        let attrs = shard.has_page_of(ino).then(|| shard.inode(ino).ok().flatten()).flatten().map(|inode| inode.attrs);
-        if attrs.is_none_or(|attrs| attrs.nlink == 0) {
-            self.abandon(ino, attrs, why);
+        if *handles.get() == 0 {
+            handles.remove();
+            // Nearly always the page is resident and shows that there is no chore, which saves the queue's lock.
+            if shard.resident_inode(ino).is_none_or(|inode| inode.attrs.has_chore()) {
+                self.closed(ino, why);
+            }
         }
     }
 
-    fn abandon(&self, ino: InodeId, attrs: Option<Attrs>, why: Release) {
+    fn closed(&self, ino: InodeId, why: Release) {
         let kept_until = (why == Release::Disconnected).then(|| self.clock.monotonic() + RECONNECT_GRACE);
-        self.chores.edit(ino, |_| Some(Chore { kept_until, abandoned: attrs, failure: None }));
+        self.chores.replace(ino, |old| Some(Chore { is_open: false, kept_until, ..old? }));
     }
 
     /// Queues the chores that an earlier run left. Its clients may come back for the files that they had open.
@@ -141,30 +152,27 @@ impl Filesystem {
             let listed = self.persist(cx, |cx| self.view(cx, |txn| txn.stored_chores(from))).await?;
             for &ino in &listed {
                 let attrs = self.persist(cx, |cx| self.view(cx, |txn| Ok(txn.inode(ino)?.attrs))).await?;
-                if attrs.nlink == 0 && !attrs.doomed {
-                    self.abandon(ino, Some(attrs), Release::Disconnected);
-                } else {
-                    self.chores.schedule(ino);
-                }
+                self.chores.changed(ino, attrs, false);
+                self.closed(ino, Release::Disconnected);
             }
             let Some(last) = listed.last() else { return Ok(()) };
             from = InodeId(last.0 + 1);
         }
     }
 
-    /// Waits for a chore to be added. Time also makes chores due, so do not wait for this alone.
+    /// Waits until a change makes a chore due. Time does that too, so do not wait for this alone.
     pub async fn chore_due(&self) {
-        self.chores.added.until(|| !self.chores.due(self.clock.monotonic()).is_empty()).await;
+        self.chores.became_due.until(|| !self.chores.due(self.clock.monotonic(), 1).is_empty()).await;
     }
 
-    /// Takes one step in each chore that is due.
+    /// Takes one step in each chore that is due, so that a long one holds up no other.
     pub async fn do_chores(&self, cx: &mut Context) {
-        for ino in self.chores.due(self.clock.monotonic()) {
+        for ino in self.chores.due(self.clock.monotonic(), usize::MAX) {
             let step = |cx: &mut Context| self.mutate(cx, None, Payload::EMPTY, |txn| txn.chore_step(ino));
             if let Err(errno) = self.persist(cx, step).await {
                 tracing::warn!("cannot free the space of inode {} yet: {errno}", ino.0);
                 let failure = Some((errno, self.clock.monotonic() + RETRY_DELAY));
-                self.chores.edit(ino, |chore| chore.map(|chore| Chore { failure, ..chore }));
+                self.chores.replace(ino, |old| Some(Chore { failure, ..old? }));
             }
             self.log.progress.ring();
         }
@@ -183,18 +191,10 @@ impl Txn<'_> {
 
     fn chore_step(&mut self, ino: InodeId) -> Result<Outcome> {
         self.effect = Effect::Shrinks;
-        let chores = &self.fs.chores;
         let Some((attrs, has_nodes)) = self.stored_inode(ino)?.map(|inode| (inode.attrs, inode.has_nodes())) else {
-            chores.edit(ino, |_| None);
             return Ok(Outcome::Done);
         };
-        let stat = Stat { ino, attrs };
-        let is_abandoned = attrs.nlink == 0 && !self.is_open(ino);
-        let now = self.fs.clock.monotonic();
-        let kept_until = chores.get(ino).kept_until.filter(|until| is_abandoned && *until > now);
-        let chore = Chore { kept_until, abandoned: is_abandoned.then_some(attrs), failure: None };
-        chores.edit(ino, |_| (is_abandoned || attrs.sweep.is_some()).then_some(chore));
-
+        let (stat, now) = (Stat { ino, attrs }, self.fs.clock.monotonic());
         if attrs.doomed && !has_nodes {
             self.update(&stat, None);
         } else if let Some((start, end)) = attrs.sweep {
@@ -203,7 +203,7 @@ impl Txn<'_> {
             self.update(&stat, Some(swept));
         } else if attrs.doomed {
             self.remove_some_xattrs(ino)?;
-        } else if is_abandoned && kept_until.is_none() {
+        } else if self.fs.chores.get(ino).and_then(|chore| chore.due_time()).is_some_and(|due| due <= now) {
             self.destroy(&stat)?;
         }
         Ok(Outcome::Done)
@@ -223,6 +223,11 @@ impl Txn<'_> {
         if stat.attrs.sweep.is_none() {
             return Ok(());
         }
-        Err(self.fs.chores.get(stat.ino).failure.map_or(Error::Stall, |(errno, _)| errno.into()))
+        Err(self
+            .fs
+            .chores
+            .get(stat.ino)
+            .and_then(|chore| chore.failure)
+            .map_or(Error::Stall, |(errno, _)| errno.into()))
     }
 }

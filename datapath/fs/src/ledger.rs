@@ -14,7 +14,7 @@ use fastbloom::BloomFilter;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use zf_log::Log;
+use zf_log::{Log, encode_into};
 
 use crate::attrs::Stat;
 use crate::checkpoint::Generation;
@@ -129,7 +129,7 @@ impl Chunk {
     fn push(&mut self, receipt: &Receipt) -> usize {
         let start = self.receipts.len();
         self.offsets.insert(receipt.id, start.try_into().expect("the backlog bounds a chunk"));
-        postcard::to_io(receipt, &mut self.receipts).expect("a receipt serialises");
+        encode_into(receipt, &mut self.receipts);
         self.receipts.len() - start + 2 * size_of::<(OpId, u32)>()
     }
 

@@ -59,7 +59,7 @@ impl<'a> Txn<'a> {
     fn add_handle(&mut self, ino: InodeId, unlinked: bool) {
         *self.held_shard(ino).handles.entry(ino).or_default() += 1;
         if unlinked {
-            self.fs.chores.reclaim(ino);
+            self.fs.chores.reopened(ino);
         }
     }
 
@@ -178,9 +178,11 @@ impl<'a> Txn<'a> {
         let (mut usage, mut dirtied) = (Usage::default(), 0);
         for change in changes.drain(..) {
             match change.edit {
-                Edit::SetAttrs(attrs) if attrs.has_chore() => self.fs.chores.changed(change.ino, Some(attrs)),
+                Edit::SetAttrs(attrs) if attrs.has_chore() => {
+                    self.fs.chores.changed(change.ino, attrs, self.is_open(change.ino))
+                }
                 // The inode has been destroyed or linked again, or its sweep is over.
-                Edit::RemoveChore(ino) => self.fs.chores.changed(ino, None),
+                Edit::RemoveChore(ino) => self.fs.chores.ended(ino),
                 _ => {}
             }
             let shard = self.held_shard(change.ino);

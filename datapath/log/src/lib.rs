@@ -7,6 +7,7 @@
 mod aligned;
 mod bell;
 mod compress;
+mod encode;
 mod frame;
 mod gate;
 mod keys;
@@ -20,6 +21,7 @@ mod window;
 pub use aligned::{BLOCK_LEN, aligned_buffer};
 pub use bell::{Bell, Rings};
 pub use compress::Compression;
+pub use encode::encode_into;
 pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
 pub use gate::{Gate, Need};
 pub use keys::{KeyRing, MasterKey, Purpose, Salt};

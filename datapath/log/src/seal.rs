@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::aligned::aligned_blocks;
 use crate::compress::{Compression, Compressor};
+use crate::encode::encode_into;
 use crate::frame::{FRAME_LEN, FrameRef, Payload, Run};
 use crate::keys::{KeyRing, Lane, TAG_LEN};
 use crate::layout::RecordHeader;
@@ -86,7 +87,7 @@ impl Sealer {
         let mut head = mem::take(&mut self.head);
         head.clear();
         head.resize(RecordHeader::LEN, 0);
-        postcard::to_io(&(payload.frames(), body), &mut head).expect("a record body serialises");
+        encode_into(&(payload.frames(), body), &mut head);
 
         let counter = self.lane.next_counter();
         let (header, metadata) = head.split_at_mut(RecordHeader::LEN);

@@ -151,7 +151,10 @@ fn a_frame_opens_only_through_its_own_pointer() {
         rig.sealer = Sealer::new(&rig.keys, Compression::Lz4);
         for _ in 0..3 {
             let frame = rig.append(0, b"the same data", Effect::Grows).unwrap()[0];
-            assert!(stored.insert(rig.log.read_recent(frame.position(), frame.stored_len()).unwrap()), "a nonce recurred");
+            assert!(
+                stored.insert(rig.log.read_recent(frame.position(), frame.stored_len()).unwrap()),
+                "a nonce recurred"
+            );
             frames.push(frame);
         }
     }

@@ -60,10 +60,17 @@ impl Session {
     pub(super) fn setattr(&self, call: &mut Call<'_>, fid: Fid, set: &SetAttr) -> Result<Stat> {
         call.mutate_inode(|txn| {
             let state = self.fids.get(fid)?;
-            if set.valid == setattr::ACCESSED && self.dialect == Some(Dialect::Z) {
+            let is_z = self.dialect == Some(Dialect::Z);
+            if is_z && set.valid == setattr::ACCESSED {
                 return txn.mark_accessed(state.open_for(Access::READ)?.ino);
             }
-            txn.setattr(state.who(), state.ino, set_attrs(set)?, state.access())
+            match txn.setattr(state.who(), state.ino, set_attrs(set)?, state.access()) {
+                // A mount's kernel writes a file's mtime back after unlinking it. An error would fail its next syncfs.
+                Err(Error::Errno(Errno::NOENT)) if is_z && set.valid == setattr::MTIME | setattr::MTIME_SET => {
+                    Ok(txn.vanished_file(state.ino))
+                }
+                result => result,
+            }
         })
     }
 

@@ -72,6 +72,11 @@ impl Txn<'_> {
         Ok(Stat { ino, attrs })
     }
 
+    /// What there is to say of a regular file that has been destroyed.
+    pub fn vanished_file(&self, ino: InodeId) -> Stat {
+        Stat { ino, attrs: Attrs { nlink: 0, ..Attrs::new(Kind::File, 0, 0, 0, self.now()) } }
+    }
+
     /// Sets the access time to now, on behalf of any reader.
     pub fn mark_accessed(&mut self, ino: InodeId) -> Result<Stat> {
         let old = self.stat(ino)?;

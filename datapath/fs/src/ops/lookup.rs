@@ -69,12 +69,12 @@ impl Txn<'_> {
         Ok(dir)
     }
 
-    /// Finds an inode by its id, if `who` could have walked to it from `root`. Unlinked ones need `was_open`.
+    /// Finds an inode by its id, if `who` could have walked to it from `root`. That includes an unlinked one that is
+    /// still open: a mount asks for it to serve fstat on a temporary file.
     pub fn rebind(&mut self, who: &Credentials, root: InodeId, ino: InodeId, was_open: bool) -> Result<Stat> {
         let stat = self.stat(ino)?;
         let root = self.stat(root)?;
         require(root.attrs.is_dir(), Errno::NOTDIR)?;
-        require(stat.attrs.nlink > 0 || was_open, Errno::ACCESS)?;
 
         // Only one of a file's links is known, so one with others may lie anywhere.
         let elsewhere = !stat.attrs.is_dir() && (stat.attrs.nlink > 1 || stat.attrs.link.is_none());
@@ -82,8 +82,8 @@ impl Txn<'_> {
         let mut inside = at.ino == root.ino || root.ino == InodeId::ROOT;
         while at.ino != InodeId::ROOT && !(inside && who.is_root()) {
             at = match self.stat(at.attrs.parent()) {
-                // The directory of an unlinked inode may have been removed after it.
-                Err(Error::Errno(Errno::NOENT)) => return Ok(stat),
+                // The directory of an unlinked inode may have been removed after it, and then its place is unknown.
+                Err(Error::Errno(Errno::NOENT)) => return require(inside || was_open, Errno::ACCESS).map(|()| stat),
                 parent => parent?,
             };
             who.check(Access::SEARCH, &at.attrs)?;

@@ -102,7 +102,7 @@ impl Cache {
         }
     }
 
-    fn evict(&self) {
+    pub fn evict(&self) {
         // One turn clears the marks of use and the next evicts. What is left after that is dirty or pinned.
         for _ in 0..2 * VISITS_PER_TURN * SHARDS {
             if self.weight.load(Ordering::Relaxed) <= self.capacity as isize {

@@ -49,7 +49,11 @@ impl Page {
         match self {
             Self::Freed => None,
             Self::Inodes(inodes) if inodes.iter().all(Option::is_none) => None,
-            _ => Some(postcard::to_stdvec(self).expect("a page serialises").into_boxed_slice().into()),
+            _ => {
+                let mut encoded = Vec::with_capacity(4096);
+                zf_log::encode_into(self, &mut encoded);
+                Some(Bytes::copy_from_slice(&encoded))
+            }
         }
     }
 

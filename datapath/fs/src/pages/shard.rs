@@ -108,9 +108,9 @@ impl Shard {
         Ok((inodes[(ino.0 % INODES_PER_PAGE) as usize].as_deref(), slot.changed_at))
     }
 
-    /// Whether the inode's page is resident. Unlike `inode`, this does not ask for it.
-    pub fn has_page_of(&self, ino: InodeId) -> bool {
-        self.slots.contains_key(&PageKey::of_inode(ino))
+    /// Unlike `inode`, this does not ask for a page that is absent.
+    pub fn resident_inode(&self, ino: InodeId) -> Option<&Inode> {
+        self.slots.get(&PageKey::of_inode(ino)).and_then(|_| self.inode(ino).ok()?)
     }
 
     fn slot_mut(&mut self, key: PageKey) -> &mut Slot {

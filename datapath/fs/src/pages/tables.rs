@@ -76,15 +76,15 @@ table!(
     root: Inode { contents: Contents::File(root), .. } => root, inline: 4, leaf: 64, heap: |_, _| 0
 );
 table!(
-    /// A directory by name.
+    /// A directory by name. Names arrive in any order, so each change may rewrite a leaf, and leaves are small.
     Names: Name => (Cookie, Entry),
-    root: Inode { contents: Contents::Directory { names, .. }, .. } => names, inline: 4, leaf: 64,
+    root: Inode { contents: Contents::Directory { names, .. }, .. } => names, inline: 4, leaf: 32,
     heap: |name, _| name.heap_len()
 );
 table!(
     /// A directory in the order of creation, which is also the order of its inodes' pages.
     Listing: Cookie => (Name, Entry),
-    root: Inode { contents: Contents::Directory { listing, .. }, .. } => listing, inline: 4, leaf: 128,
+    root: Inode { contents: Contents::Directory { listing, .. }, .. } => listing, inline: 4, leaf: 64,
     heap: |_, value| value.map_or(0, |(name, _)| name.heap_len())
 );
 table!(
