@@ -7,14 +7,16 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use slab::Slab;
 use zf_log::{Need, Position, Rings};
 
+use crate::balance::{self, CoreState, Handover};
 use crate::connection::Connection;
 use crate::disk::{Disk, DiskError};
-use crate::engine::{Arrivals, Shared};
+use crate::engine::Shared;
 use crate::ring::{Done, Op, Ring, Token};
-use crate::spin::Spinner;
+use crate::spin::{Idle, Spinner};
 use crate::worker::Worker;
 
 pub(crate) const TICK: Duration = Duration::from_millis(500);
@@ -31,6 +33,9 @@ pub(crate) enum CoreError {
     Disk(#[from] DiskError),
 }
 
+/// The connections on their way to each core.
+pub(crate) type Arrivals<H> = Arc<[Mutex<Vec<(H, Connection)>>]>;
+
 pub(crate) struct Core<R: Ring> {
     number: usize,
     ring: R,
@@ -44,6 +49,7 @@ pub(crate) struct Core<R: Ring> {
     /// Listeners whose accept failed, to be tried again at the next tick.
     resting: Vec<Token>,
     arrivals: Arrivals<R::Handle>,
+    handover: Handover,
     clients: Slab<Client<R::Handle>>,
     /// Clients that may have something to send, receive or close.
     touched: Vec<usize>,
@@ -61,6 +67,8 @@ struct Client<H> {
     is_touched: bool,
     is_waiting: bool,
     is_shut_down: bool,
+    /// Whether it has sent something since the last tick.
+    is_busy: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -93,6 +101,7 @@ impl<R: Ring> Core<R> {
             resting: (0..listeners.len()).map(Token).collect(),
             listeners,
             arrivals,
+            handover: Handover::default(),
             clients: Slab::new(),
             touched: Vec::new(),
             waiting: Vec::new(),
@@ -121,7 +130,7 @@ impl<R: Ring> Core<R> {
             let timeout = self.timeout(now);
             self.ring.wait(timeout, &mut done).map_err(CoreError::Ring)?;
             if !timeout.is_zero() {
-                self.shared.cores[self.number].asleep.store(false, Ordering::Relaxed);
+                self.state().asleep.store(false, Ordering::Relaxed);
             }
             let mut worked = !done.is_empty();
             for (token, completion) in done.drain(..) {
@@ -138,24 +147,37 @@ impl<R: Ring> Core<R> {
         }
     }
 
+    fn state(&self) -> &CoreState {
+        &self.shared.cores[self.number]
+    }
+
     fn timeout(&mut self, now: Duration) -> Duration {
         let awaits_progress = !self.waiting.is_empty() || !matches!(self.stop, Stop::NotAsked) || self.disk.has_queue();
         let progress = &self.shared.log.progress;
-        if self.shared.jobs.len() > 0
-            || (awaits_progress && progress.rings() != self.progress_seen)
-            || self.spinner.spin(now, &**self.shared.fs.clock())
-            || (awaits_progress && progress.listen(self.progress_seen, &self.waker).is_ready())
-        {
+        if self.shared.jobs.len() > 0 || (awaits_progress && progress.rings() != self.progress_seen) {
             return Duration::ZERO;
         }
-        self.shared.cores[self.number].asleep.store(true, Ordering::Relaxed);
-        self.next_tick - now
+        match self.spinner.idle(now, &**self.shared.fs.clock()) {
+            Idle::Submit => {}
+            Idle::Poll => self.state().last_idle.set(now),
+            Idle::Crowded { until } => {
+                self.state().crowded_until.set(until);
+                self.handover = balance::make_way(&self.shared.cores, self.number, self.shared.fs.clock().monotonic());
+            }
+            Idle::Sleep if awaits_progress && progress.listen(self.progress_seen, &self.waker).is_ready() => {}
+            Idle::Sleep => {
+                self.state().asleep.store(true, Ordering::Relaxed);
+                return self.next_tick - now;
+            }
+        }
+        Duration::ZERO
     }
 
     fn complete(&mut self, token: Token, completion: Done<R::Handle>) -> Result<(), CoreError> {
         match completion {
             Done::Accepted(socket) => self.accepted(token, socket),
             Done::Received(result, buffer) => {
+                self.clients[token.0].is_busy = true;
                 self.clients[token.0].connection.received(result, buffer, &mut self.worker);
                 self.touch(token.0);
             }
@@ -170,7 +192,6 @@ impl<R: Ring> Core<R> {
         Ok(())
     }
 
-    /// Hands a new connection to the core that has the fewest.
     fn accepted(&mut self, listener: Token, socket: io::Result<R::Handle>) {
         if !matches!(self.stop, Stop::NotAsked) {
             return;
@@ -183,30 +204,41 @@ impl<R: Ring> Core<R> {
             }
         };
         self.ring.submit(listener, Op::Accept { listener: self.listeners[listener.0].clone() });
-        let loads = self.shared.cores.iter().map(|core| core.connections.load(Ordering::Relaxed));
-        if loads.clone().sum::<usize>() >= MAX_CONNECTIONS {
+        let cores = &self.shared.cores;
+        if cores.iter().map(|core| core.connections.load(Ordering::Relaxed)).sum::<usize>() >= MAX_CONNECTIONS {
             return tracing::warn!("refusing a connection: {MAX_CONNECTIONS} are open");
         }
-        let (number, _) = loads.enumerate().min_by_key(|(_, load)| *load).expect("there is a core");
-        self.arrivals[number].lock().push(socket);
-        self.shared.cores[number].connections.fetch_add(1, Ordering::Release);
-        self.shared.cores[number].wake();
+        let connection = Connection::new(self.shared.next_connection.fetch_add(1, Ordering::Relaxed));
+        self.send_to(balance::emptiest(cores), socket, connection);
+    }
+
+    fn send_to(&self, core: usize, socket: R::Handle, connection: Connection) {
+        self.arrivals[core].lock().push((socket, connection));
+        self.shared.cores[core].connections.fetch_add(1, Ordering::Release);
+        self.shared.cores[core].wake();
     }
 
     fn admit_arrivals(&mut self) {
-        if self.shared.cores[self.number].connections.load(Ordering::Acquire) == self.clients.len() {
+        // A core that has begun its last flush must not run requests that the flush would not cover.
+        let is_flushing = matches!(self.stop, Stop::Flushing { .. });
+        if is_flushing || self.state().connections.load(Ordering::Acquire) == self.clients.len() {
             return;
         }
-        let sockets = mem::take(&mut *self.arrivals[self.number].lock());
-        for socket in sockets {
-            let mut connection = Connection::new(self.shared.next_connection.fetch_add(1, Ordering::Relaxed));
+        let arrivals = mem::take(&mut *self.arrivals[self.number].lock());
+        for (socket, mut connection) in arrivals {
             if !matches!(self.stop, Stop::NotAsked) {
                 connection.stop_reading();
             }
-            let client = Client { socket, connection, is_touched: false, is_waiting: false, is_shut_down: false };
-            let key = self.clients.insert(client);
+            let (is_touched, is_waiting, is_shut_down, is_busy) = Default::default();
+            let key = self.clients.insert(Client { socket, connection, is_touched, is_waiting, is_shut_down, is_busy });
             self.touch(key);
         }
+    }
+
+    fn remove(&mut self, key: usize) -> Client<R::Handle> {
+        self.waiting.retain(|&waiting| waiting != key);
+        self.state().connections.fetch_sub(1, Ordering::Relaxed);
+        self.clients.remove(key)
     }
 
     fn resume_waiting(&mut self) {
@@ -233,10 +265,17 @@ impl<R: Ring> Core<R> {
 
     /// Sends all that each connection has to say in one operation, and listens for more.
     fn settle_touched(&mut self) {
-        for key in self.touched.drain(..) {
+        let mut touched = mem::take(&mut self.touched);
+        for key in touched.drain(..) {
             let client = &mut self.clients[key];
             let connection = &mut client.connection;
             client.is_touched = false;
+            if self.handover.count > 0 && connection.can_move() {
+                self.handover.count -= 1;
+                let Client { socket, connection, .. } = self.remove(key);
+                self.send_to(self.handover.to, socket, connection);
+                continue;
+            }
             if let Some(parts) = connection.take_output() {
                 self.ring.submit(Token(key), Op::Send { socket: client.socket.clone(), parts });
             }
@@ -247,11 +286,10 @@ impl<R: Ring> Core<R> {
                 self.ring.shut_down(&client.socket);
             }
             if connection.is_finished() {
-                self.waiting.retain(|&waiting| waiting != key);
-                self.clients.remove(key).connection.close(&self.shared);
-                self.shared.cores[self.number].connections.fetch_sub(1, Ordering::Relaxed);
+                self.remove(key).connection.close(&self.shared);
             }
         }
+        self.touched = touched;
     }
 
     fn for_each_connection(&mut self, mut action: impl FnMut(&mut Connection, &Shared)) {
@@ -270,6 +308,10 @@ impl<R: Ring> Core<R> {
         }
         self.disk.retry(&mut self.ring);
         self.for_each_connection(Connection::tick);
+
+        let busy = self.clients.iter_mut().map(|(_, client)| usize::from(mem::take(&mut client.is_busy))).sum();
+        self.state().busy_connections.store(busy, Ordering::Relaxed);
+        self.handover = balance::even_out(&self.shared.cores, self.number, now);
     }
 
     fn has_stopped(&mut self, now: Duration) -> bool {

@@ -2,9 +2,8 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::task::Waker;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, process};
 
@@ -13,8 +12,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use zf_fs::{Filesystem, LockTable};
 use zf_log::{Epoch, Log, SegmentNo};
 
+use crate::balance::CoreState;
 use crate::budget::Budget;
-use crate::core::Core;
+use crate::core::{Arrivals, Core};
 use crate::jobs::Jobs;
 use crate::reads::FrameCache;
 use crate::ring::Ring;
@@ -68,24 +68,6 @@ pub(crate) struct Shared {
     pub next_connection: AtomicU64,
     pub stopping: AtomicBool,
 }
-
-/// What other cores may know of a core. The alignment keeps each on cache lines of its own.
-#[derive(Default)]
-#[repr(align(128))]
-pub(crate) struct CoreState {
-    pub waker: OnceLock<Waker>,
-    pub connections: AtomicUsize,
-    pub asleep: AtomicBool,
-}
-
-impl CoreState {
-    pub fn wake(&self) {
-        self.waker.get().into_iter().for_each(Waker::wake_by_ref);
-    }
-}
-
-/// Accepted sockets on their way to each core.
-pub(crate) type Arrivals<H> = Arc<[Mutex<Vec<H>>]>;
 
 pub struct Engine {
     shared: Arc<Shared>,

@@ -4,6 +4,7 @@
 //! tasks and no futures. A request that cannot finish is kept as a value, and tried again when the log's `progress`
 //! bell rings. Only [`ring`] touches the kernel.
 
+mod balance;
 mod budget;
 mod connection;
 mod core;

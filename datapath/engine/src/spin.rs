@@ -25,6 +25,18 @@ pub(crate) struct Spinner {
     rest_until: Duration,
 }
 
+/// What a core with nothing to do should do.
+pub(crate) enum Idle {
+    /// Poll once, to submit the replies of the work just done.
+    Submit,
+    Poll,
+    /// Another thread keeps taking the CPU. Poll this once, and sleep rather than poll until then.
+    Crowded {
+        until: Duration,
+    },
+    Sleep,
+}
+
 impl Spinner {
     pub fn worked(&mut self, now: Duration) {
         let bridged = now - self.last_work < WINDOW;
@@ -32,21 +44,22 @@ impl Spinner {
         (self.last_work, self.has_polled) = (now, false);
     }
 
-    /// Whether the next wait should only poll.
-    pub fn spin(&mut self, now: Duration, clock: &dyn Clock) -> bool {
+    pub fn idle(&mut self, now: Duration, clock: &dyn Clock) -> Idle {
         if self.credit < 2 || now < self.rest_until || now.saturating_sub(self.last_work) >= WINDOW {
-            return false;
+            return Idle::Sleep;
         }
-        // The first poll submits the replies, which a client on this CPU may be waiting for.
-        if std::mem::replace(&mut self.has_polled, true) {
-            thread::yield_now();
-            let back = clock.monotonic();
-            if back - now > WINDOW {
-                let is_recurring = now - self.rest_until < LEAST_REST;
-                self.rest = if is_recurring { (4 * self.rest).clamp(LEAST_REST, MOST_REST) } else { LEAST_REST };
-                self.rest_until = back + self.rest;
-            }
+        if !std::mem::replace(&mut self.has_polled, true) {
+            return Idle::Submit;
         }
-        true
+        thread::yield_now();
+        let back = clock.monotonic();
+        if back - now < WINDOW {
+            return Idle::Poll;
+        }
+        // Once may be any passing kernel thread.
+        let is_recurring = now - self.rest_until < LEAST_REST;
+        self.rest = if is_recurring { (4 * self.rest).clamp(LEAST_REST, MOST_REST) } else { Duration::ZERO };
+        self.rest_until = back + self.rest;
+        if is_recurring { Idle::Crowded { until: self.rest_until } } else { Idle::Poll }
     }
 }

@@ -31,7 +31,7 @@ const EAGER_BATCH_LEN: u64 = 1 << 20;
 const FULL_BATCH_LEN: u64 = 4 << 20;
 /// Batches up to this length are worth zeroing ahead for.
 const SMALL_BATCH_LEN: u64 = 64 << 10;
-const MOST_ZEROES: usize = 1 << 20;
+const MOST_ZEROES: usize = 2 << 20;
 /// The disk space that [`Log::provisioned_for_removals`] stands for: the records, their trailer and zeroes after it.
 pub const REMOVAL_SPACE: u64 = REMOVAL_RESERVE + (BLOCK_LEN + MOST_ZEROES) as u64;
 

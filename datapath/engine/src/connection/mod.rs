@@ -162,6 +162,15 @@ impl Connection {
         !self.requests.is_empty() || self.is_paused
     }
 
+    /// Whether nothing ties the connection to its core: no operation on the ring, and no request that waits.
+    pub fn can_move(&self) -> bool {
+        self.state == State::Open && self.ring_is_done() && !self.is_waiting()
+    }
+
+    fn ring_is_done(&self) -> bool {
+        self.inbox.buffer.is_some() && !self.requests.outbox.is_sending()
+    }
+
     pub fn tick(&mut self, shared: &Shared) {
         self.paused_ticks = if self.is_paused { self.paused_ticks + 1 } else { 0 };
         if self.requests.tick().max(self.paused_ticks) > LONG_WAIT_TICKS {
@@ -214,8 +223,7 @@ impl Connection {
     }
 
     pub fn is_finished(&self) -> bool {
-        let ring_is_done = self.inbox.buffer.is_some() && !self.requests.outbox.is_sending();
-        self.is_done_with_socket() && self.requests.is_empty() && ring_is_done
+        self.is_done_with_socket() && self.requests.is_empty() && self.ring_is_done()
     }
 
     pub fn close(mut self, shared: &Shared) {

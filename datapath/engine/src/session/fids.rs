@@ -1,6 +1,6 @@
 //! A connection's fids.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -21,7 +21,7 @@ pub(super) struct Identity {
 
 pub(super) struct FidState {
     pub ino: InodeId,
-    pub identity: Rc<Identity>,
+    pub identity: Arc<Identity>,
     /// The directory entry that the fid was walked through, for the requests that name no other.
     pub reached_by: Option<Link>,
     pub mode: Mode,
@@ -78,7 +78,7 @@ pub(super) struct Fids {
     states: HashMap<Fid, FidState>,
     xattr_count: usize,
     /// A mount states its identity anew for most fids, so the last one is shared.
-    last_identity: Option<Rc<Identity>>,
+    last_identity: Option<Arc<Identity>>,
 }
 
 impl Fids {
@@ -126,9 +126,9 @@ impl Fids {
         self.states.remove(&fid).inspect(|state| self.xattr_count -= usize::from(matches!(state.mode, Mode::Xattr(_))))
     }
 
-    pub fn identity(&mut self, identity: Identity) -> Rc<Identity> {
+    pub fn identity(&mut self, identity: Identity) -> Arc<Identity> {
         let known = self.last_identity.take().filter(|last| **last == identity);
-        self.last_identity.insert(known.unwrap_or_else(|| Rc::new(identity))).clone()
+        self.last_identity.insert(known.unwrap_or_else(|| Arc::new(identity))).clone()
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&Fid, &FidState)> {
