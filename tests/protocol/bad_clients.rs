@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use bytes::BytesMut;
 use zf_harness::{Client, Errno, ROOT, Server};
 use zf_wire::consts::open;
-use zf_wire::{Data, Dialect, Envelope, Fid, List, Lock, Reply, Request, Tag};
+use zf_wire::{Data, Dialect, Envelope, Fid, Header, List, Lock, Reply, Request, Tag};
 
 use crate::peer::{Answer, Peer, resize, text};
 use crate::support::{Random, TINY_MEMORY_GB, Test, noise, restart, start, start_with};
@@ -202,5 +202,54 @@ fn a_client_that_never_reads_harms_no_other() -> Test {
         assert!(peak.trim_end_matches("kB").trim().parse::<u64>()? < 400_000, "8 GB of replies took {peak}");
         server.stop();
     }
+    Ok(())
+}
+
+#[test]
+fn frames_that_are_announced_and_never_sent_harm_no_other() -> Test {
+    let (_site, server) = start();
+    let mut silent: Vec<Peer> = (0..12).map(|_| Peer::root(&server)).collect();
+    let mut frame = BytesMut::new();
+    let data = vec![7; 10_000_000];
+    for (number, peer) in silent.iter_mut().enumerate() {
+        let fid = peer.create(ROOT, &format!("file{number}"), 0o644)?;
+        frame.clear();
+        Request::Write { fid, offset: 0, data: Data(&data) }.encode(Tag(1), Dialect::Z, Envelope::default(), &mut frame);
+        peer.socket.write_all(&frame[..100])?;
+    }
+    assert_unharmed(&mut Peer::root(&server))?;
+
+    // The first is still there, so the others did not have to wait for its end.
+    silent[0].socket.write_all(&frame[100..])?;
+    while silent[0].receive()?.0 == Tag::NONE {}
+    assert_eq!(silent[0].stat_at(ROOT, "file0")?.size, data.len() as u64);
+    Ok(())
+}
+
+#[test]
+fn a_client_that_is_kept_waiting_for_memory_gets_signs_of_life() -> Test {
+    let (_site, server) = start_with(TINY_MEMORY_GB, "");
+    let mut owner = Peer::root(&server);
+    let fid = owner.create(ROOT, "hole", 0o644)?;
+    owner.truncate(fid, 1 << 30)?;
+
+    // Each of these that is served leaves 10 MiB unread, until the memory is spent and one has to wait.
+    let mut deaf = Vec::new();
+    let mut waiting = loop {
+        assert!(deaf.len() < 50, "the memory is never spent");
+        let mut peer = Peer::root(&server);
+        let fid = peer.open(ROOT, "hole", open::RDONLY)?;
+        peer.pipeline([Request::Read { fid, offset: 0, count: u32::MAX }; 8])?;
+        let mut header = [0; 7];
+        while peer.socket.peek(&mut header)? < header.len() {}
+        if Header::decode(&header)?.tag == Tag::NONE {
+            break peer;
+        }
+        deaf.push(peer);
+    };
+    assert_eq!(owner.stat(fid)?.size, 1 << 30, "small requests go on");
+    drop(deaf);
+    while waiting.receive()?.0 == Tag::NONE {}
+    assert!(matches!(waiting.receive()?, (_, Reply::Read { .. })));
     Ok(())
 }

@@ -1,0 +1,162 @@
+//! What expires after minutes: receipts, and unlinked files whose client has gone. Time and the index are simulated.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use zf_fs::{
+    BoxFuture, Cause, Clock, Context, Credentials, Errno, Expect, Filesystem, FsOptions, Index, IndexKey, IndexedState,
+    InodeId, Kind, NewNode, OpId, Operation, Outcome, Release, Timestamp, Txn,
+};
+use zf_log::{Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentNo};
+
+#[derive(Default)]
+struct World {
+    rows: Mutex<HashMap<[u8; 17], Bytes>>,
+    time: Mutex<Duration>,
+}
+
+impl Index for World {
+    fn get(&self, key: IndexKey) -> BoxFuture<Result<Option<Bytes>, Cause>> {
+        Box::pin(std::future::ready(Ok(self.rows.lock().get(&key.0).cloned())))
+    }
+
+    fn spawn(&self, task: BoxFuture<()>) {
+        finish(task);
+    }
+}
+
+impl Clock for World {
+    fn wall(&self) -> Timestamp {
+        Timestamp::default()
+    }
+
+    fn monotonic(&self) -> Duration {
+        *self.time.lock()
+    }
+}
+
+/// The simulated index answers at once, so nothing ever has to wait.
+fn finish<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut std::task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => value,
+        Poll::Pending => panic!("the operation waits"),
+    }
+}
+
+struct Rig {
+    world: Arc<World>,
+    fs: Filesystem,
+    cx: Context,
+}
+
+impl Rig {
+    fn new(filter_memory: usize) -> Self {
+        let world = Arc::new(World::default());
+        let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
+        let options = LogOptions { sync_writes: false, unwritten_limit: 1 << 20, window_len: 1 << 20 };
+        let log = Arc::new(Log::new(SegmentNo(0), &keys, options));
+        log.provisioned(SegmentNo(1));
+        let options =
+            FsOptions { quota: None, compression: Compression::Lz4, page_memory: 0, backlog_memory: 1 << 20, filter_memory };
+        let fs = Filesystem::new(&IndexedState::default(), log, keys, world.clone(), world.clone(), options);
+        let mut cx = fs.context();
+        finish(fs.format(&mut cx)).unwrap();
+        Self { world, fs, cx }
+    }
+
+    fn mutate(&mut self, id: Option<u8>, mut work: impl FnMut(&mut Txn<'_>) -> zf_fs::Result<Outcome>) -> Result<Outcome, Errno> {
+        let operation = id.map(|id| Operation { id: OpId([id; 16]), kind: 0, is_retry: true });
+        finish(self.fs.persist(&mut self.cx, |cx| self.fs.mutate(cx, operation, Payload::EMPTY, &mut work)))
+    }
+
+    fn mkdir(&mut self, id: u8, name: &[u8]) -> Result<Outcome, Errno> {
+        let node = NewNode::new(Kind::Directory, 0o755, 0);
+        self.mutate(Some(id), |txn| txn.create(&root(), InodeId::ROOT, name, node).map(Outcome::Inode))
+    }
+
+    fn exists(&mut self, ino: InodeId) -> bool {
+        finish(self.fs.persist(&mut self.cx, |cx| self.fs.view(cx, |txn| txn.stat(ino)))).is_ok()
+    }
+
+    /// Does the control plane's work for so many seconds.
+    fn pass(&mut self, seconds: u64, requests_wait: bool) {
+        for _ in 0..seconds {
+            *self.world.time.lock() += Duration::from_secs(1);
+            if requests_wait {
+                self.fs.hold_receipts();
+            }
+            self.fs.age_receipts();
+            finish(self.fs.do_chores(&mut self.cx));
+            if self.fs.has_unindexed_changes() {
+                self.checkpoint();
+            }
+        }
+    }
+
+    fn checkpoint(&self) {
+        let (checkpoint, mut rows) = (self.fs.begin_checkpoint(), self.world.rows.lock());
+        for (key, value) in checkpoint.writes {
+            rows.remove(&key.0);
+            rows.extend(value.map(|value| (key.0, value)));
+        }
+        self.fs.finish_checkpoint(&checkpoint.state);
+    }
+
+    fn rows_of_receipts(&self) -> usize {
+        self.world.rows.lock().keys().filter(|key| key[0] == b'R').count()
+    }
+}
+
+fn root() -> Credentials {
+    Credentials::with_unknown_groups(0)
+}
+
+#[test]
+fn a_receipt_lasts_150_seconds_of_service_with_or_without_its_filter() {
+    for filter_memory in [1 << 20, 0] {
+        let mut rig = Rig::new(filter_memory);
+        let made = rig.mkdir(1, b"dir");
+        assert!(made.is_ok());
+
+        rig.pass(150, false);
+        assert_eq!(rig.mkdir(1, b"dir"), made);
+        rig.pass(1000, true);
+        assert_eq!(rig.mkdir(1, b"dir"), made, "a retry may have been waiting unread all that time");
+        assert_eq!(rig.rows_of_receipts(), 1);
+
+        rig.pass(2, false);
+        assert_eq!(rig.rows_of_receipts(), 0);
+        assert_eq!(rig.mkdir(1, b"dir"), Err(Errno::EXIST));
+    }
+}
+
+#[test]
+fn an_unlinked_file_outlasts_its_connection_by_120_seconds_and_its_close_by_none() {
+    for (why, kept_seconds) in [(Release::Disconnected, 120), (Release::Closed, 0)] {
+        let mut rig = Rig::new(0);
+        let created = rig.mutate(None, |txn| {
+            let file = txn.create(&root(), InodeId::ROOT, b"file", NewNode::new(Kind::File, 0o644, 0))?;
+            txn.hold_open(&file);
+            Ok(Outcome::Inode(file))
+        });
+        let Ok(Outcome::Inode(file)) = created else { panic!("{created:?}") };
+        rig.mutate(None, |txn| txn.unlink(&root(), InodeId::ROOT, b"file", Expect::Either).map(|()| Outcome::Done)).unwrap();
+        rig.pass(500, false);
+        let rows_with_file = rig.world.rows.lock().len();
+
+        rig.fs.release(file.ino, why);
+        assert_eq!(rig.fs.usage().inodes, 1, "only the root counts");
+        for _ in 0..kept_seconds {
+            assert!(rig.exists(file.ino));
+            rig.pass(1, false);
+        }
+        assert!(!rig.exists(file.ino));
+        rig.pass(1, false);
+        assert_eq!(rig.world.rows.lock().len(), rows_with_file - 1);
+    }
+}
