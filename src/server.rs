@@ -64,7 +64,7 @@ impl Server {
         let memory = Shares::of(config.memory_bytes);
         let volume =
             Volume::open(&config.data_dir, config.password.expose(), volume_options(config, &memory), outside).await?;
-        let served = zf_engine::Volume {
+        let served = zf_engine::Served {
             fs: volume.fs().clone(),
             segment_paths: Arc::new(volume.segment_paths()),
             lineage: Lineage { token: volume.token(), epoch: volume.epoch() },

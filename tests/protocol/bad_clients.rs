@@ -214,7 +214,12 @@ fn frames_that_are_announced_and_never_sent_harm_no_other() -> Test {
     for (number, peer) in silent.iter_mut().enumerate() {
         let fid = peer.create(ROOT, &format!("file{number}"), 0o644)?;
         frame.clear();
-        Request::Write { fid, offset: 0, data: Data(&data) }.encode(Tag(1), Dialect::Z, Envelope::default(), &mut frame);
+        Request::Write { fid, offset: 0, data: Data(&data) }.encode(
+            Tag(1),
+            Dialect::Z,
+            Envelope::default(),
+            &mut frame,
+        );
         peer.socket.write_all(&frame[..100])?;
     }
     assert_unharmed(&mut Peer::root(&server))?;

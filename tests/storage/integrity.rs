@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use zf_harness::{Errno, PASSWORD, Server, Site};
+use zf_harness::{Errno, PASSWORD, Server, Signal, Site};
 
 use crate::kit::{KIB, MIB, Model, Mount, Op, Rng, Setup, files_below, segments};
 
@@ -235,4 +235,52 @@ fn nothing_is_stored_in_clear() {
         }
     }
     assert!(searched > large.len());
+}
+
+fn newest_index_file(volume: &Volume, dir: &str) -> PathBuf {
+    files_below(&volume.site.data_dir().join("index").join(dir)).into_iter().max().unwrap()
+}
+
+#[test]
+fn any_damage_to_the_manifest_refuses_the_start() {
+    let mut volume = Volume::new();
+    volume.run(&["a"], Server::stop);
+    volume.run(&["b"], Server::stop);
+    let manifest = newest_index_file(&volume, "manifest");
+    let len = manifest.metadata().unwrap().len() as usize;
+    for offset in [0, len / 3, len / 2, len - 1] {
+        flip(&manifest, offset);
+        volume.assert_refused(&[name(&manifest), "damaged"]);
+        flip(&manifest, offset);
+    }
+    volume.assert_intact();
+}
+
+#[test]
+fn a_table_that_is_cut_short_refuses_the_start_instead_of_hanging_it() {
+    let mut volume = Volume::new();
+    volume.run(&["a"], Server::stop);
+    let table = newest_index_file(&volume, "compacted");
+    let whole = fs::read(&table).unwrap();
+    fs::write(&table, &whole[..40]).unwrap();
+    volume.assert_refused(&["index"]);
+    fs::write(&table, whole).unwrap();
+    volume.assert_intact();
+}
+
+#[test]
+fn an_index_that_cannot_be_written_ends_the_server_and_loses_nothing() {
+    let mut volume = Volume::new();
+    let mut server = volume.site.start();
+    let write = Op::write("a", 0, volume.rng.noise(FILE_LEN));
+    Mount::new(&server).run(&mut volume.model, [Op::Create("a".into()), write]);
+
+    let (tables, aside) = (volume.site.data_dir().join("index/compacted"), volume.site.path().join("aside"));
+    fs::rename(&tables, &aside).and_then(|()| fs::write(&tables, "in the way")).unwrap();
+    server.signal(Signal::TERM);
+    assert_eq!(server.wait().code(), Some(1));
+    assert!(server.log().contains("the index failed"));
+
+    fs::remove_file(&tables).and_then(|()| fs::rename(&aside, &tables)).unwrap();
+    volume.assert_intact();
 }

@@ -1,4 +1,4 @@
-//! Encryption of the index's blocks: `salt[16] counter[8] ciphertext tag[16]`.
+//! Encryption of the index's blocks and manifests: `salt[16] counter[8] ciphertext tag[16]`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ impl BlockCipher {
         self.keys.lock().entry(salt).or_insert_with(derive).clone()
     }
 
-    fn seal(&self, plain: &[u8]) -> Vec<u8> {
+    pub fn seal(&self, plain: &[u8]) -> Vec<u8> {
         let counter = self.counter.fetch_add(1, Ordering::Relaxed).to_le_bytes();
         let mut block = [&self.salt.0[..], &counter, plain, &[0; TAG_LEN]].concat();
         let (text, tag) = block[PREFIX_LEN..].split_at_mut(plain.len());
@@ -40,7 +40,7 @@ impl BlockCipher {
         block
     }
 
-    fn open(&self, block: &[u8]) -> Option<Vec<u8>> {
+    pub fn open(&self, block: &[u8]) -> Option<Vec<u8>> {
         let (salt, rest) = block.split_first_chunk()?;
         let (counter, rest) = rest.split_first_chunk()?;
         let (text, tag) = rest.split_last_chunk::<TAG_LEN>()?;

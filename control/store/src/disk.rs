@@ -15,7 +15,6 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::io::Errno;
 
 use crate::error::{Context, Result};
-use crate::exclusive::ExclusiveDirectory;
 
 /// Keeps other writers out until it is dropped, or its process ends.
 pub type DiskLock = Box<dyn Any + Send + Sync>;
@@ -37,7 +36,7 @@ pub trait Disk: Send + Sync {
     /// Makes a file's contents, or a directory's entries, durable.
     fn sync(&self, path: &Path) -> io::Result<()>;
     fn free_space(&self, dir: &Path) -> io::Result<u64>;
-    /// The directory as a store whose puts are atomic, durable and may be conditional.
+    /// The directory as a store whose puts are atomic and durable.
     fn object_store(&self, dir: &Path) -> io::Result<Arc<dyn ObjectStore>>;
 }
 
@@ -128,6 +127,6 @@ impl Disk for HostDisk {
     }
 
     fn object_store(&self, dir: &Path) -> io::Result<Arc<dyn ObjectStore>> {
-        Ok(Arc::new(ExclusiveDirectory::new(LocalFileSystem::new_with_prefix(dir)?.with_fsync(true))))
+        Ok(Arc::new(LocalFileSystem::new_with_prefix(dir)?.with_fsync(true)))
     }
 }

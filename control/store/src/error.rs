@@ -36,6 +36,9 @@ pub enum StoreError {
     #[error("the index failed")]
     Index(#[from] slatedb::Error),
 
+    #[error("the index has stored nothing for {0} s; the errors before this one may say why")]
+    IndexStuck(u32),
+
     #[error("cannot read the metadata that recovery needs")]
     Recovery(#[from] Errno),
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use slatedb::admin::Admin;
 use slatedb::config::{
     CompactionWorkerOptions, CompactorOptions, GarbageCollectorDirectoryOptions, GarbageCollectorOptions,
 };
@@ -14,11 +15,13 @@ use slatedb::db_cache::{CachedEntry, CachedKey, DbCache};
 use slatedb::{BlockCachePolicy, CacheTarget, Db, Settings, SstBlockSize, WriteBatch};
 use tokio::runtime::Handle;
 use zf_fs::{BoxFuture, Cause, IndexKey, IndexedState};
-use zf_log::{Epoch, FORMAT_VERSION, Salt, SegmentNo, UnknownVersion};
+use zf_log::{Epoch, FORMAT_VERSION, MasterKey, Salt, SegmentNo, UnknownVersion};
 
 use crate::cipher::BlockCipher;
-use crate::disk::Disk;
 use crate::error::{Context, Result, StoreError};
+use crate::index_clock::IndexClock;
+use crate::index_store::IndexStore;
+use crate::outside::Outside;
 
 const HEAD_KEY: &[u8] = b"H";
 const EPOCH_PREFIX: u8 = b'E';
@@ -48,24 +51,22 @@ pub(crate) struct Index {
 
 impl Index {
     /// Opening raises the writer epoch.
-    pub async fn open(
-        disk: &Arc<dyn Disk>,
-        path: &Path,
-        cipher: BlockCipher,
-        cache_memory: usize,
-        seed: u64,
-    ) -> Result<Self> {
-        disk.create_dir_durably(path)?;
-        let store = disk.object_store(path).cannot("open", path)?;
+    pub async fn open(path: &Path, master: MasterKey, cache_memory: usize, outside: &Outside) -> Result<Self> {
+        outside.disk.create_dir_durably(path)?;
+        let cipher = Arc::new(BlockCipher::new(master, outside.entropy.salt()));
+        let store = Arc::new(IndexStore::new(outside.disk.object_store(path).cannot("open", path)?, cipher.clone()));
+        let manifest = Admin::builder("", store.clone()).build().read_manifest(None).await?;
+        let clock = IndexClock::new(outside.clock.wall(), manifest.map(|manifest| manifest.last_l0_clock_tick()));
         // Pages are cached in front of the index, so its own cache is kept for what finds them.
         let policy = BlockCachePolicy::default().with_flush_targets(&[CacheTarget::Index, CacheTarget::Filters]);
         let db = Db::builder("", store)
             .with_settings(settings())
             .with_sst_block_size(SstBlockSize::Block16Kib)
-            .with_block_transformer(Arc::new(cipher))
+            .with_block_transformer(cipher)
+            .with_system_clock(Arc::new(clock))
             .with_db_cache(Arc::new(BlockCache::new(cache_memory)), 0)
             .with_block_cache_policy(policy)
-            .with_seed(seed)
+            .with_seed(u128::from_le_bytes(outside.entropy.salt().0) as u64)
             .build()
             .await?;
         Ok(Self { db, path: path.into(), runtime: Handle::current() })

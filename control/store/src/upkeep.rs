@@ -9,13 +9,15 @@ use zf_fs::{Context as FsContext, Filesystem};
 use zf_log::{Need, SEGMENT_LEN, SegmentNo};
 
 use crate::ballast::Ballast;
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::index::{EpochStart, Head, Index};
 use crate::segments::Segments;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A quiet volume is indexed this often, which keeps the next start short.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
+/// SlateDB retries some failures without end, such as a compaction that meets a damaged table.
+const COMMIT_PATIENCE_SECS: u32 = 600;
 /// Segments made ahead of the one being written.
 const SPARE_SEGMENTS: u64 = 2;
 
@@ -38,9 +40,20 @@ impl Upkeep {
         let log = self.fs.log();
         log.progress.until(|| log.gate().admits(Need::Durable(checkpoint.state.position))).await;
         let head = Head { state: checkpoint.state, token: self.token, lineage_is_intact: is_last || self.sync_writes };
-        self.index.commit(&head, start, checkpoint.writes).await?;
+        tokio::select! {
+            committed = self.index.commit(&head, start, checkpoint.writes) => committed?,
+            () = self.seconds_with_room(COMMIT_PATIENCE_SECS) => return Err(StoreError::IndexStuck(COMMIT_PATIENCE_SECS)),
+        }
         self.fs.finish_checkpoint(&head.state);
         Ok(())
+    }
+
+    /// Counts neither time on a full disk, which the operator can mend, nor time in which the process was frozen.
+    async fn seconds_with_room(&self, mut seconds: u32) {
+        while seconds > 0 {
+            tokio::time::sleep(SECOND).await;
+            seconds -= u32::from(self.index_has_room().unwrap_or(true));
+        }
     }
 
     /// Ends only between checkpoints.

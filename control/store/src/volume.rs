@@ -10,7 +10,6 @@ use zf_fs::{Filesystem, FsOptions, IndexedState};
 use zf_log::{Epoch, KeyRing, Log, LogOptions, SegmentNo};
 
 use crate::ballast::Ballast;
-use crate::cipher::BlockCipher;
 use crate::disk::DiskLock;
 use crate::error::{Context, Result, StoreError};
 use crate::index::{EpochStart, Index};
@@ -55,9 +54,7 @@ impl Volume {
         let (log_dir, ballast) = (path.join("log"), Ballast::release(disk.clone(), path.join("ballast"))?);
         disk.create_dir_durably(&log_dir)?;
 
-        let cipher = BlockCipher::new(master.clone(), outside.entropy.salt());
-        let seed = u128::from_le_bytes(outside.entropy.salt().0) as u64;
-        let index = Arc::new(Index::open(disk, &path.join("index"), cipher, options.index_memory, seed).await?);
+        let index = Arc::new(Index::open(&path.join("index"), master.clone(), options.index_memory, outside).await?);
         let (head, mut epochs) = (index.head().await?, index.epochs().await?);
         let previous = epochs.last().copied();
         let start = EpochStart {

@@ -13,7 +13,7 @@ use zf_log::{Need, Position, Rings};
 
 use crate::balance::{self, CoreState, Handover};
 use crate::connection::Connection;
-use crate::disk::{Disk, DiskError};
+use crate::disk::{DiskError, SegmentIo};
 use crate::engine::Shared;
 use crate::ring::{Done, Op, Ring, Token};
 use crate::spin::{Idle, Spinner};
@@ -42,7 +42,7 @@ pub(crate) struct Core<R: Ring> {
     waker: Waker,
     shared: Arc<Shared>,
     worker: Worker,
-    disk: Disk<R::Handle>,
+    disk: SegmentIo<R::Handle>,
     spinner: Spinner,
 
     listeners: Vec<R::Handle>,
@@ -96,7 +96,7 @@ impl<R: Ring> Core<R> {
             ring,
             waker,
             worker: Worker::new(shared.clone()),
-            disk: Disk::new(shared.clone()),
+            disk: SegmentIo::new(shared.clone()),
             spinner: Spinner::default(),
             resting: (0..listeners.len()).map(Token).collect(),
             listeners,
@@ -213,8 +213,8 @@ impl<R: Ring> Core<R> {
     }
 
     fn send_to(&self, core: usize, socket: R::Handle, connection: Connection) {
-        self.arrivals[core].lock().push((socket, connection));
         self.shared.cores[core].connections.fetch_add(1, Ordering::Release);
+        self.arrivals[core].lock().push((socket, connection));
         self.shared.cores[core].wake();
     }
 
@@ -330,6 +330,7 @@ impl<R: Ring> Core<R> {
             }
             self.settle_touched();
             if self.clients.is_empty() {
+                self.worker.fetches.clear();
                 // Each core flushes what was in the log when it went quiet, so the last of them flushes everything.
                 let through = self.shared.log.head();
                 self.shared.log.want_durable(through);
@@ -337,6 +338,6 @@ impl<R: Ring> Core<R> {
             }
         }
         matches!(self.stop, Stop::Flushing { through } if self.shared.log.gate().admits(Need::Durable(through)))
-            && !self.disk.is_writing()
+            && !self.disk.is_busy()
     }
 }

@@ -15,7 +15,7 @@ use zf_log::{Batch, SegmentNo, aligned_buffer};
 
 use crate::engine::Shared;
 use crate::reads::Fetch;
-use crate::ring::{FileMode, MAX_PARTS, Op, Ring, Token, consume};
+use crate::ring::{FileMode, Op, Ring, Token, consume, take_front};
 use crate::worker::Worker;
 
 const MAX_READS: usize = 32;
@@ -32,7 +32,7 @@ pub(crate) struct DiskError {
     source: io::Error,
 }
 
-pub(crate) struct Disk<H> {
+pub(crate) struct SegmentIo<H> {
     shared: Arc<Shared>,
     readable: HashMap<SegmentNo, File<H>>,
     reads: Slab<Fetch>,
@@ -51,7 +51,7 @@ enum File<H> {
     Open(H),
 }
 
-impl<H: Clone> Disk<H> {
+impl<H: Clone> SegmentIo<H> {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (readable, reads) = Default::default();
         Self {
@@ -66,8 +66,9 @@ impl<H: Clone> Disk<H> {
         }
     }
 
-    pub fn is_writing(&self) -> bool {
-        self.batch.is_some()
+    /// Whether the kernel may still be using a buffer. Closing a ring does not wait for that.
+    pub fn is_busy(&self) -> bool {
+        self.batch.is_some() || self.read_count > 0
     }
 
     /// Whether reads are being held back.
@@ -160,9 +161,10 @@ impl<H: Clone> Disk<H> {
     fn write(&mut self, ring: &mut impl Ring<Handle = H>) {
         let start = self.batch().start;
         if let Some((_, file)) = self.writable.clone().filter(|(segment, _)| *segment == start.segment()) {
-            let blocks = &mut self.batch().blocks;
-            let later = blocks.split_off(blocks.len().min(MAX_PARTS));
-            ring.submit(WRITE_TOKEN, Op::Write { file, offset: start.offset(), parts: mem::replace(blocks, later) });
+            ring.submit(
+                WRITE_TOKEN,
+                Op::Write { file, offset: start.offset(), parts: take_front(&mut self.batch().blocks) },
+            );
         } else {
             let path = (self.shared.segment_paths)(start.segment());
             ring.submit(WRITE_TOKEN, Op::Open { path, mode: FileMode::DurableWrite });
@@ -201,7 +203,16 @@ impl<H: Clone> Disk<H> {
         let segment = self.batch().start.segment();
         let error = DiskError { path: (self.shared.segment_paths)(segment), source };
         match Errno::from_io_error(&error.source) {
-            Some(Errno::NOSPC | Errno::DQUOT | Errno::MFILE | Errno::NFILE | Errno::NOMEM) => {
+            Some(
+                Errno::NOSPC
+                | Errno::DQUOT
+                | Errno::MFILE
+                | Errno::NFILE
+                | Errno::NOMEM
+                | Errno::INTR
+                | Errno::AGAIN
+                | Errno::CANCELED,
+            ) => {
                 tracing::warn!("{error}; trying again");
                 self.batch_rests = true;
                 self.shared.log.batch_refused();

@@ -23,7 +23,7 @@ use crate::ring::Ring;
 pub type SegmentPaths = Arc<dyn Fn(SegmentNo) -> PathBuf + Send + Sync>;
 
 /// What the engine serves.
-pub struct Volume {
+pub struct Served {
     pub fs: Arc<Filesystem>,
     pub segment_paths: SegmentPaths,
     pub lineage: Lineage,
@@ -79,7 +79,7 @@ impl Engine {
     ///
     /// A core that panics, or that cannot make the log durable, ends the process: the others must not serve on.
     pub fn start<R: Ring>(
-        volume: Volume,
+        volume: Served,
         mut listeners: Vec<R::Handle>,
         options: &EngineOptions,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,

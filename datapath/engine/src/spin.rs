@@ -51,9 +51,10 @@ impl Spinner {
         if !std::mem::replace(&mut self.has_polled, true) {
             return Idle::Submit;
         }
+        let away = clock.monotonic();
         thread::yield_now();
         let back = clock.monotonic();
-        if back - now < WINDOW {
+        if back - away < WINDOW {
             return Idle::Poll;
         }
         // Once may be any passing kernel thread.

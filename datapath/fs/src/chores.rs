@@ -23,6 +23,8 @@ use crate::txn::Txn;
 const RECONNECT_GRACE: Duration = Duration::from_secs(120);
 /// The wait before a chore that failed is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// Chores that take a step before the queue is looked at again.
+const ROUND: usize = 16;
 /// Entries of the stored list that are read at a time.
 const LIST_STEP: usize = 1024;
 
@@ -65,11 +67,12 @@ impl Chore {
     }
 
     fn due_time(&self) -> Option<Duration> {
-        let under_way = self.attrs.doomed || self.attrs.sweep.is_some();
-        let due = if under_way {
-            Duration::ZERO
-        } else {
-            self.is_abandoned().then(|| self.kept_until.unwrap_or_default())?
+        // Writers wait for the sweep of a living file, so that goes ahead of freeing the dead.
+        const SOON: Duration = Duration::from_nanos(1);
+        let due = match self.attrs {
+            Attrs { doomed: true, .. } => SOON,
+            Attrs { sweep: Some(_), .. } => Duration::ZERO,
+            _ => self.is_abandoned().then(|| self.kept_until.unwrap_or(SOON))?,
         };
         Some(self.failure.map_or(due, |(_, retry_at)| due.max(retry_at)))
     }
@@ -131,18 +134,19 @@ impl Filesystem {
         let mut shard = self.cache.lock(ShardNo::of(ino));
         let Entry::Occupied(mut handles) = shard.handles.entry(ino) else { unreachable!("the handle was counted") };
         *handles.get_mut() -= 1;
-        if *handles.get() == 0 {
+        let is_open = *handles.get() > 0;
+        if !is_open {
             handles.remove();
-            // Nearly always the page is resident and shows that there is no chore, which saves the queue's lock.
-            if shard.resident_inode(ino).is_none_or(|inode| inode.attrs.has_chore()) {
-                self.closed(ino, why);
-            }
+        }
+        // Nearly always the page is resident and shows that there is no chore, which saves the queue's lock.
+        if shard.resident_inode(ino).is_none_or(|inode| inode.attrs.has_chore()) {
+            self.released(ino, why, is_open);
         }
     }
 
-    fn closed(&self, ino: InodeId, why: Release) {
+    fn released(&self, ino: InodeId, why: Release, is_open: bool) {
         let kept_until = (why == Release::Disconnected).then(|| self.clock.monotonic() + RECONNECT_GRACE);
-        self.chores.replace(ino, |old| Some(Chore { is_open: false, kept_until, ..old? }));
+        self.chores.replace(ino, |old| Some(Chore { is_open, kept_until: kept_until.or(old?.kept_until), ..old? }));
     }
 
     /// Queues the chores that an earlier run left. Its clients may come back for the files that they had open.
@@ -151,9 +155,11 @@ impl Filesystem {
         loop {
             let listed = self.persist(cx, |cx| self.view(cx, |txn| txn.stored_chores(from))).await?;
             for &ino in &listed {
-                let attrs = self.persist(cx, |cx| self.view(cx, |txn| Ok(txn.inode(ino)?.attrs))).await?;
-                self.chores.changed(ino, attrs, false);
-                self.closed(ino, Release::Disconnected);
+                // One inode that cannot be read has been logged, and is no reason to serve none.
+                if let Ok(attrs) = self.persist(cx, |cx| self.view(cx, |txn| Ok(txn.inode(ino)?.attrs))).await {
+                    self.chores.changed(ino, attrs, false);
+                    self.released(ino, Release::Disconnected, false);
+                }
             }
             let Some(last) = listed.last() else { return Ok(()) };
             from = InodeId(last.0 + 1);
@@ -165,9 +171,9 @@ impl Filesystem {
         self.chores.became_due.until(|| !self.chores.due(self.clock.monotonic(), 1).is_empty()).await;
     }
 
-    /// Takes one step in each chore that is due, so that a long one holds up no other.
+    /// Takes one step in each of the most urgent chores, so that a long one holds up no other.
     pub async fn do_chores(&self, cx: &mut Context) {
-        for ino in self.chores.due(self.clock.monotonic(), usize::MAX) {
+        for ino in self.chores.due(self.clock.monotonic(), ROUND) {
             let step = |cx: &mut Context| self.mutate(cx, None, Payload::EMPTY, |txn| txn.chore_step(ino));
             if let Err(errno) = self.persist(cx, step).await {
                 tracing::warn!("cannot free the space of inode {} yet: {errno}", ino.0);
@@ -223,11 +229,7 @@ impl Txn<'_> {
         if stat.attrs.sweep.is_none() {
             return Ok(());
         }
-        Err(self
-            .fs
-            .chores
-            .get(stat.ino)
-            .and_then(|chore| chore.failure)
-            .map_or(Error::Stall, |(errno, _)| errno.into()))
+        let chore = self.fs.chores.get(stat.ino).ok_or(Errno::IO)?;
+        Err(chore.failure.map_or(Error::Stall, |(errno, _)| errno.into()))
     }
 }

@@ -61,15 +61,24 @@ impl Rig {
         let options = LogOptions { sync_writes: false, unwritten_limit: 1 << 20, window_len: 1 << 20 };
         let log = Arc::new(Log::new(SegmentNo(0), &keys, options));
         log.provisioned(SegmentNo(1));
-        let options =
-            FsOptions { quota: None, compression: Compression::Lz4, page_memory: 0, backlog_memory: 1 << 20, filter_memory };
+        let options = FsOptions {
+            quota: None,
+            compression: Compression::Lz4,
+            page_memory: 0,
+            backlog_memory: 1 << 20,
+            filter_memory,
+        };
         let fs = Filesystem::new(&IndexedState::default(), log, keys, world.clone(), world.clone(), options);
         let mut cx = fs.context();
         finish(fs.format(&mut cx)).unwrap();
         Self { world, fs, cx }
     }
 
-    fn mutate(&mut self, id: Option<u8>, mut work: impl FnMut(&mut Txn<'_>) -> zf_fs::Result<Outcome>) -> Result<Outcome, Errno> {
+    fn mutate(
+        &mut self,
+        id: Option<u8>,
+        mut work: impl FnMut(&mut Txn<'_>) -> zf_fs::Result<Outcome>,
+    ) -> Result<Outcome, Errno> {
         let operation = id.map(|id| Operation { id: OpId([id; 16]), kind: 0, is_retry: true });
         finish(self.fs.persist(&mut self.cx, |cx| self.fs.mutate(cx, operation, Payload::EMPTY, &mut work)))
     }
@@ -145,7 +154,8 @@ fn an_unlinked_file_outlasts_its_connection_by_120_seconds_and_its_close_by_none
             Ok(Outcome::Inode(file))
         });
         let Ok(Outcome::Inode(file)) = created else { panic!("{created:?}") };
-        rig.mutate(None, |txn| txn.unlink(&root(), InodeId::ROOT, b"file", Expect::Either).map(|()| Outcome::Done)).unwrap();
+        rig.mutate(None, |txn| txn.unlink(&root(), InodeId::ROOT, b"file", Expect::Either).map(|()| Outcome::Done))
+            .unwrap();
         rig.pass(500, false);
         let rows_with_file = rig.world.rows.lock().len();
 

@@ -6,23 +6,33 @@ use bytes::BytesMut;
 const LEAST_LEN: usize = 8 << 10;
 pub(super) const MOST_LEN: usize = 128 << 10;
 
-pub(crate) struct Inbox {
+pub(super) struct Inbox {
     /// `None` while the ring has it.
     pub buffer: Option<BytesMut>,
     usual_len: usize,
-    /// The length of the incomplete frame at the front, if it is too large for the usual buffer and has been paid for.
-    pub large_frame: usize,
-    /// What the buffer held when the ring took it.
-    pub filled: usize,
+    /// The frame at the front, if it is too large for the usual buffer.
+    pub large: Option<LargeFrame>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct LargeFrame {
+    pub len: usize,
+    pub received: usize,
+    /// Whether the budget has room set aside for all of it. A sender that falls silent loses that room.
+    pub is_paid: bool,
 }
 
 impl Inbox {
     pub fn new() -> Self {
-        Self { buffer: Some(BytesMut::new()), usual_len: LEAST_LEN, large_frame: 0, filled: 0 }
+        Self { buffer: Some(BytesMut::new()), usual_len: LEAST_LEN, large: None }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.large.map_or(0, |frame| if frame.is_paid { frame.len } else { frame.received })
     }
 
     pub fn received(&mut self, len: usize, buffer: BytesMut) {
-        if self.large_frame > 0 {
+        if self.large.is_some() {
             // More such frames are likely to follow, and whatever of one lands in the usual buffer is copied.
             self.usual_len = LEAST_LEN;
         } else if buffer.len() == buffer.capacity() {
@@ -43,7 +53,6 @@ impl Inbox {
             fresh.extend_from_slice(&buffer);
             buffer = fresh;
         }
-        self.filled = buffer.len();
         Some(buffer)
     }
 }

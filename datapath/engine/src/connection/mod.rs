@@ -12,7 +12,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use zf_fs::Errno;
 use zf_wire::{Dialect, Tag, frame_len};
 
-use self::inbox::Inbox;
+use self::inbox::{Inbox, LargeFrame};
 use self::requests::{Admission, Requests};
 use crate::budget::Account;
 use crate::core::TICK;
@@ -105,14 +105,19 @@ impl Connection {
                 Ok(None) => break None,
                 Err(error) => break Some(error.to_string()),
             };
-            if len > inbox::MOST_LEN && self.inbox.large_frame == 0 {
-                self.is_paused = !self.account.cover(&shared, self.requests.memory(), len);
-                self.inbox.large_frame = if self.is_paused { 0 } else { len };
+            let mut is_paid = false;
+            if len > inbox::MOST_LEN {
+                let was_paid = self.inbox.large.is_some_and(|frame| frame.is_paid);
+                is_paid = was_paid || input.len() >= len || self.account.cover(&shared, self.requests.memory(), len);
+                if is_paid && !was_paid && !self.requests.outbox.is_sending() {
+                    self.stuck_ticks = 0;
+                }
+                self.inbox.large = Some(LargeFrame { len, received: input.len(), is_paid });
+                self.is_paused = !is_paid;
             }
-            if self.is_paused || input.len() < len {
+            if input.len() < len {
                 break None;
             }
-            let is_paid = self.inbox.large_frame > 0;
             let pay = |used, more| is_paid || self.account.cover(&shared, used, more);
             match self.requests.offer(&input[..len], worker, pay) {
                 Admission::Done => input.advance(len),
@@ -128,7 +133,7 @@ impl Connection {
                 }
                 Admission::Violation(reason) => break Some(reason.to_owned()),
             }
-            (self.inbox.large_frame, self.paused_ticks) = (0, 0);
+            (self.inbox.large, self.paused_ticks) = (None, 0);
         };
         self.inbox.buffer = Some(input);
         if let Some(reason) = violation {
@@ -147,9 +152,7 @@ impl Connection {
 
     /// A buffer to receive into, if the socket should be read now. Also returns memory that is no longer used.
     pub fn take_input_buffer(&mut self, shared: &Shared) -> Option<BytesMut> {
-        // A client that announces a large frame and falls silent is charged for what it sent, not for what it promised.
-        let unfinished = self.inbox.large_frame.min(if self.stuck_ticks > 1 { self.inbox.filled } else { usize::MAX });
-        self.account.settle(shared, self.requests.memory() + unfinished);
+        self.account.settle(shared, self.requests.memory() + self.inbox.memory());
         if self.state != State::Open || self.is_paused {
             return None;
         }
@@ -184,8 +187,12 @@ impl Connection {
         }
         outbox.shrink();
 
-        let owes_progress = outbox.is_sending() || (self.inbox.large_frame > 0 && !self.is_paused);
-        self.stuck_ticks = if owes_progress { self.stuck_ticks + 1 } else { 0 };
+        // Frames that were left half sent and cannot get their room back must go too, or they would block each other.
+        let holds_frame = self.inbox.large.is_some_and(|frame| !self.is_paused || frame.received > 2 * inbox::MOST_LEN);
+        self.stuck_ticks = if outbox.is_sending() || holds_frame { self.stuck_ticks + 1 } else { 0 };
+        if let Some(frame) = &mut self.inbox.large {
+            frame.is_paid &= self.stuck_ticks <= 1;
+        }
         if self.stuck_ticks == PATIENCE_TICKS {
             tracing::warn!("closing a connection: the client has stopped in the middle of a transfer");
             self.end(State::Broken, shared);
@@ -196,7 +203,7 @@ impl Connection {
         if self.state == State::Open {
             self.state = State::Draining;
         }
-        (self.is_paused, self.inbox.large_frame) = (false, 0);
+        (self.is_paused, self.inbox.large) = (false, None);
     }
 
     pub fn abandon(&mut self, shared: &Shared) {

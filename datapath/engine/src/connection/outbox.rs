@@ -1,10 +1,8 @@
 //! Replies on their way to one socket. Small ones share a buffer; large payloads are sent from where they lie.
 
-use std::mem;
-
 use bytes::{Bytes, BytesMut};
 
-use crate::ring::{MAX_PARTS, consume};
+use crate::ring::{consume, take_front};
 
 /// Below this, copying is cheaper than one more part in the send.
 const COPY_BELOW: usize = 8 << 10;
@@ -53,8 +51,7 @@ impl Outbox {
         }
         self.end_tail();
         self.is_sending = true;
-        let later = self.parts.split_off(self.parts.len().min(MAX_PARTS));
-        Some(mem::replace(&mut self.parts, later))
+        Some(take_front(&mut self.parts))
     }
 
     pub fn sent(&mut self, len: usize, mut parts: Vec<Bytes>) {

@@ -17,7 +17,7 @@ use super::order::{Claims, Order};
 use super::outbox::Outbox;
 use crate::jobs::{INLINE_LEN, Sealing};
 use crate::reads::Gather;
-use crate::session::{Body, Call, Session, error_reply};
+use crate::session::{Body, Call, MAX_LISTING_LEN, Session, error_reply};
 use crate::worker::{Progress, Worker};
 
 /// The bookkeeping of a waiting request, and room for a small reply.
@@ -78,7 +78,7 @@ fn cost_of(request: &Request<'_>, msize: u32) -> usize {
         + match *request {
             Request::Read { count, .. } | Request::Lopenatread { count, .. } => count.min(msize) as usize,
             Request::Readdir { count, .. } | Request::Readdirattr { count, .. } => {
-                count.min(msize).min(1 << 20) as usize
+                (count.min(msize) as usize).min(MAX_LISTING_LEN)
             }
             Request::Write { data, .. } => data.0.len(),
             _ => 0,

@@ -60,7 +60,9 @@ impl CompioRing {
         let ring = || Proactor::builder().capacity(RING_ENTRIES).driver_type(DriverType::IoUring).clone();
         // Deferring completions until we ask for them saves an interrupt for each. It needs Linux 6.1.
         let proactor = ring().single_issuer(true).defer_taskrun(true).taskrun_flag(true).build();
-        proactor.or_else(|_| ring().build()).map(Self::over).or_else(|cause| {
+        let ring = proactor.or_else(|_| ring().build()).map(Self::over);
+        // Before Linux 5.11 a ring can be made, but not waited on with a timeout.
+        ring.and_then(|mut ring| ring.wait(Duration::ZERO, &mut Vec::new()).map(|()| ring)).or_else(|cause| {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
                 tracing::warn!(

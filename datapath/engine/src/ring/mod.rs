@@ -69,7 +69,7 @@ pub enum Done<H> {
 }
 
 /// The most parts that one `Send` or `Write` may have.
-pub const MAX_PARTS: usize = 1024;
+const MAX_PARTS: usize = 1024;
 
 /// One core's way to the outside.
 pub trait Ring {
@@ -86,6 +86,12 @@ pub trait Ring {
 
     /// Ends the current or the next `wait`, from any thread.
     fn waker(&self) -> Waker;
+}
+
+/// Takes as many of `parts` as one operation may have.
+pub(crate) fn take_front(parts: &mut Vec<Bytes>) -> Vec<Bytes> {
+    let later = parts.split_off(parts.len().min(MAX_PARTS));
+    std::mem::replace(parts, later)
 }
 
 /// Removes the first `len` bytes from `parts`.

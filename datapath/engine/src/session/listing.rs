@@ -9,7 +9,7 @@ use super::convert::{qid, unversioned_qid};
 use super::{Call, Session};
 
 /// Bounds the time for which a listing holds locks.
-const MAX_PAYLOAD: usize = 256 << 10;
+pub(crate) const MAX_LISTING_LEN: usize = 256 << 10;
 
 /// Counts entries into a reply.
 struct Room {
@@ -37,7 +37,7 @@ impl Room {
 
 impl Session {
     fn room(&self, count: u32, with_stat: bool) -> Room {
-        let left = (count.min(self.msize - Reply::READ_OVERHEAD) as usize).min(MAX_PAYLOAD);
+        let left = (count.min(self.msize - Reply::READ_OVERHEAD) as usize).min(MAX_LISTING_LEN);
         Room { left, with_stat, taken: 0, overflowed: false }
     }
 

@@ -19,6 +19,7 @@ use zf_wire::{DecodeError, Dialect, Envelope, MAX_MSIZE, MIN_MSIZE, Reply, Reque
 pub(crate) use self::call::{Body, Call, error_reply};
 use self::convert::{device_node, qid};
 use self::fids::Fids;
+pub(crate) use self::listing::MAX_LISTING_LEN;
 use crate::engine::Shared;
 
 pub(crate) struct Session {
