@@ -2,6 +2,8 @@
 
 /// Smaller settings work, with everything as tight as it can be.
 const LEAST_TOTAL: usize = 1 << 20;
+/// With more, an fsync would wait behind more unwritten data, and writers would keep touching fresh memory.
+const MOST_FOR_LOG: usize = 32 << 20;
 
 pub(crate) struct Shares {
     /// Opened frames.
@@ -23,10 +25,11 @@ pub(crate) struct Shares {
 impl Shares {
     pub fn of(total: u64) -> Self {
         let percent = usize::try_from(total).unwrap_or(usize::MAX).clamp(LEAST_TOTAL, isize::MAX as usize) / 100;
+        let log = (12 * percent).min(MOST_FOR_LOG);
         Self {
-            data: 28 * percent,
+            data: 40 * percent - log,
             pages: 30 * percent,
-            log: 12 * percent,
+            log,
             backlog: 15 * percent,
             requests: 8 * percent,
             index: 5 * percent,

@@ -15,8 +15,6 @@ use zf_store::{Entropy, HostDisk, Outside, StoreError, Volume, VolumeOptions};
 use crate::memory::Shares;
 
 const CONTROL_NICENESS: i32 = 5;
-/// More unwritten log than this would only lengthen the wait of the next fsync.
-const MOST_UNWRITTEN: usize = 32 << 20;
 
 /// The runtime on which a [`Server`] is started and stopped. With two threads, a checkpoint holds up no cache miss.
 pub fn control_plane() -> io::Result<Runtime> {
@@ -98,11 +96,7 @@ fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {
         zf_config::Compression::Lz4 => Compression::Lz4,
     };
     VolumeOptions {
-        log: LogOptions {
-            sync_writes: config.sync_writes,
-            unwritten_limit: (memory.log / 2).min(MOST_UNWRITTEN),
-            window_len: memory.log,
-        },
+        log: LogOptions { sync_writes: config.sync_writes, unwritten_limit: memory.log / 2, window_len: memory.log },
         fs: FsOptions {
             quota: config.quota_bytes,
             compression,

@@ -11,6 +11,9 @@ use std::time::Duration;
 
 /// A core that was idle this recently has time for more connections.
 const RECENTLY: Duration = Duration::from_millis(2);
+const SATURATED_AFTER: Duration = Duration::from_millis(100);
+/// Finding out that a CPU is still shared delays some requests by milliseconds, so it is not tried often.
+const CROWDED_FOR: Duration = Duration::from_secs(4);
 
 /// What other cores may know of a core. The alignment keeps each on cache lines of its own.
 #[derive(Default)]
@@ -23,7 +26,7 @@ pub(crate) struct CoreState {
     /// Connections that sent something during the last tick.
     pub busy_connections: AtomicUsize,
     pub last_idle: Moment,
-    pub crowded_until: Moment,
+    crowded_until: Moment,
 }
 
 #[derive(Default)]
@@ -43,6 +46,14 @@ impl CoreState {
     pub fn wake(&self) {
         self.waker.get().into_iter().for_each(Waker::wake_by_ref);
     }
+
+    fn busy(&self) -> usize {
+        self.busy_connections.load(Relaxed)
+    }
+
+    fn is_crowded(&self, now: Duration) -> bool {
+        now < self.crowded_until.get()
+    }
 }
 
 /// The next `count` connections that send something are to move to core `to`.
@@ -59,8 +70,11 @@ pub(crate) fn emptiest(cores: &[CoreState]) -> usize {
 
 /// What core `from` should hand over to even out the busy connections.
 pub(crate) fn even_out(cores: &[CoreState], from: usize, now: Duration) -> Handover {
-    let Some((to, theirs)) = least_busy(cores, from, now, |_| true) else { return Handover::default() };
-    let count = cores[from].busy_connections.load(Relaxed).saturating_sub(theirs) / 2;
+    // A share of a crowded CPU is better than nothing only for a core that has no time left at all.
+    let is_saturated = now.saturating_sub(cores[from].last_idle.get()) > SATURATED_AFTER;
+    let to = best_other(cores, from, now, |core| is_saturated || !core.is_crowded(now));
+    let Some(to) = to else { return Handover::default() };
+    let count = cores[from].busy().saturating_sub(cores[to].busy()) / 2;
     // So that other cores do not all choose the same one before its next tick.
     cores[to].busy_connections.fetch_add(count, Relaxed);
     Handover { to, count }
@@ -68,22 +82,15 @@ pub(crate) fn even_out(cores: &[CoreState], from: usize, now: Duration) -> Hando
 
 /// What core `from` should hand over now that it has to share its CPU.
 pub(crate) fn make_way(cores: &[CoreState], from: usize, now: Duration) -> Handover {
+    cores[from].crowded_until.set(now + CROWDED_FOR);
     let has_time = |core: &CoreState| core.asleep.load(Relaxed) || now.saturating_sub(core.last_idle.get()) < RECENTLY;
-    let to = least_busy(cores, from, now, has_time);
-    to.map_or_else(Handover::default, |(to, _)| Handover { to, count: cores[from].connections.load(Relaxed) })
+    let count = cores[from].connections.load(Relaxed);
+    best_other(cores, from, now, has_time).map_or_else(Handover::default, |to| Handover { to, count })
 }
 
-fn least_busy(
-    cores: &[CoreState],
-    except: usize,
-    now: Duration,
-    suits: impl Fn(&CoreState) -> bool,
-) -> Option<(usize, usize)> {
-    let suitable = cores
-        .iter()
-        .enumerate()
-        .filter(|&(number, core)| number != except && core.crowded_until.get() <= now && suits(core));
-    suitable.map(|(number, core)| (number, core.busy_connections.load(Relaxed))).min_by_key(|(_, busy)| *busy)
+fn best_other(cores: &[CoreState], from: usize, now: Duration, suits: impl Fn(&CoreState) -> bool) -> Option<usize> {
+    let others = (0..cores.len()).filter(|&core| core != from && suits(&cores[core]));
+    others.min_by_key(|&core| (cores[core].is_crowded(now), cores[core].busy()))
 }
 
 #[cfg(test)]
@@ -115,5 +122,14 @@ mod tests {
         assert_eq!(make_way(&cores, 0, NOW).count, 0);
         cores[2].last_idle.set(NOW);
         assert_eq!(make_way(&cores, 0, NOW), Handover { to: 2, count: 3 });
+    }
+
+    #[test]
+    fn a_crowded_core_gets_connections_back_only_from_a_saturated_one() {
+        let cores = cores(&[0, 8]);
+        cores[1].last_idle.set(NOW);
+        make_way(&cores, 0, NOW);
+        assert_eq!(even_out(&cores, 1, NOW).count, 0);
+        assert_eq!(even_out(&cores, 1, NOW + Duration::from_secs(1)), Handover { to: 0, count: 4 });
     }
 }

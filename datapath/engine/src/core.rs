@@ -160,12 +160,12 @@ impl<R: Ring> Core<R> {
         match self.spinner.idle(now, &**self.shared.fs.clock()) {
             Idle::Submit => {}
             Idle::Poll => self.state().last_idle.set(now),
-            Idle::Crowded { until } => {
-                self.state().crowded_until.set(until);
+            Idle::Crowded => {
                 self.handover = balance::make_way(&self.shared.cores, self.number, self.shared.fs.clock().monotonic());
             }
             Idle::Sleep if awaits_progress && progress.listen(self.progress_seen, &self.waker).is_ready() => {}
             Idle::Sleep => {
+                self.state().last_idle.set(now);
                 self.state().asleep.store(true, Ordering::Relaxed);
                 return self.next_tick - now;
             }

@@ -30,10 +30,8 @@ pub(crate) enum Idle {
     /// Poll once, to submit the replies of the work just done.
     Submit,
     Poll,
-    /// Another thread keeps taking the CPU. Poll this once, and sleep rather than poll until then.
-    Crowded {
-        until: Duration,
-    },
+    /// Another thread keeps taking the CPU. Poll this once, and sleep rather than poll for a while.
+    Crowded,
     Sleep,
 }
 
@@ -61,6 +59,6 @@ impl Spinner {
         let is_recurring = now - self.rest_until < LEAST_REST;
         self.rest = if is_recurring { (4 * self.rest).clamp(LEAST_REST, MOST_REST) } else { Duration::ZERO };
         self.rest_until = back + self.rest;
-        if is_recurring { Idle::Crowded { until: self.rest_until } } else { Idle::Poll }
+        if is_recurring { Idle::Crowded } else { Idle::Poll }
     }
 }

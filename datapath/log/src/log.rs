@@ -40,7 +40,7 @@ pub struct LogOptions {
     pub sync_writes: bool,
     /// Writers wait while this much is not durable.
     pub unwritten_limit: usize,
-    /// The most of the log that stays in memory, durable or not.
+    /// How much of the log stays in memory, durable or not.
     pub window_len: usize,
 }
 
@@ -121,7 +121,7 @@ impl Log {
     pub fn new(first: SegmentNo, keys: &KeyRing, options: LogOptions) -> Self {
         let start = first.start();
         let mut tail = Tail {
-            window: Window::new(start, options.window_len),
+            window: Window::new(start),
             lane: keys.lane(),
             batch_start: start,
             tags: Vec::new(),
@@ -265,7 +265,7 @@ impl Log {
         }
         self.gate.advance_durable(durable);
         self.note_due(&tail);
-        let expired = tail.window.trim(durable);
+        let expired = tail.window.trim(durable, self.options.window_len);
         drop(tail);
         self.progress.ring();
         drop(expired);

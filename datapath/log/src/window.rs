@@ -9,24 +9,19 @@ use crate::aligned::{BLOCK_LEN, aligned_buffer};
 use crate::position::Position;
 
 const BUFFER_LEN: usize = 256 << 10;
-/// Memory that is touched for the first time is dear, so the window grows past this only for readers that miss it.
-const FIRST_LEN: usize = 16 << 20;
 
 pub(crate) struct Window {
     /// Whole aligned blocks, in log order.
     pieces: VecDeque<(Position, Bytes)>,
     pieces_len: usize,
-    keep_len: usize,
-    most_len: usize,
     /// The bytes that follow the pieces, from `open_start` on.
     open: BytesMut,
     open_start: Position,
 }
 
 impl Window {
-    pub fn new(start: Position, most_len: usize) -> Self {
-        let keep_len = FIRST_LEN.min(most_len);
-        Self { pieces: VecDeque::new(), pieces_len: 0, keep_len, most_len, open: BytesMut::new(), open_start: start }
+    pub fn new(start: Position) -> Self {
+        Self { pieces: VecDeque::new(), pieces_len: 0, open: BytesMut::new(), open_start: start }
     }
 
     pub fn head(&self) -> Position {
@@ -87,15 +82,7 @@ impl Window {
     }
 
     /// `len` bytes at `start`, if the window still has them.
-    pub fn read(&mut self, start: Position, len: usize) -> Option<Bytes> {
-        let (found, distance) = (self.find(start, len), self.head().since(start) as usize);
-        if found.is_none() && distance < self.most_len {
-            self.keep_len = self.keep_len.max(2 * distance).min(self.most_len);
-        }
-        found
-    }
-
-    fn find(&self, start: Position, len: usize) -> Option<Bytes> {
+    pub fn read(&self, start: Position, len: usize) -> Option<Bytes> {
         if start >= self.open_start {
             return self.open.get(start.since(self.open_start) as usize..)?.get(..len).map(Bytes::copy_from_slice);
         }
@@ -106,13 +93,13 @@ impl Window {
             return Some(piece.slice(skip..skip + len));
         }
         let front = piece.get(skip..).filter(|front| !front.is_empty())?;
-        Some([front, &self.find(start + front.len(), len - front.len())?].concat().into())
+        Some([front, &self.read(start + front.len(), len - front.len())?].concat().into())
     }
 
-    /// Removes the oldest pieces below `durable` while the window is too long.
-    pub fn trim(&mut self, durable: Position) -> Vec<Bytes> {
+    /// Removes the oldest pieces below `durable` until at most `keep` bytes remain.
+    pub fn trim(&mut self, durable: Position, keep: usize) -> Vec<Bytes> {
         let mut dropped = Vec::new();
-        while self.pieces_len > self.keep_len
+        while self.pieces_len > keep
             && let Some((_, blocks)) = self.pieces.pop_front_if(|(at, _)| *at < durable)
         {
             self.pieces_len -= blocks.len();

@@ -1,9 +1,10 @@
-//! What expires after minutes: receipts, and unlinked files whose client has gone. Time and the index are simulated.
+//! What a real server cannot be made to do on cue: let minutes pass, and lose a race. Time and the index are simulated.
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Poll, Waker};
+use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -169,4 +170,34 @@ fn an_unlinked_file_outlasts_its_connection_by_120_seconds_and_its_close_by_none
         rig.pass(1, false);
         assert_eq!(rig.world.rows.lock().len(), rows_with_file - 1);
     }
+}
+
+#[test]
+fn an_operation_that_carries_on_after_losing_a_lock_starts_over_with_it() {
+    let mut rig = Rig::new(0);
+    let dirs: Vec<_> = (1..=20).map(|id| rig.mkdir(id, &[b'a' + id])).collect();
+    let Some(Ok(Outcome::Inode(dir))) = dirs.last().copied() else { panic!("{dirs:?}") };
+    let (fs, step) = (Arc::new(rig.fs), Arc::new(Barrier::new(2)));
+
+    let (listing_fs, listing_step, (report, reported)) = (fs.clone(), step.clone(), mpsc::channel());
+    thread::spawn(move || {
+        let mut attempts = 0;
+        listing_step.wait();
+        let result = listing_fs.view(&mut listing_fs.context(), |txn| {
+            attempts += 1;
+            txn.stat(dir.ino)?;
+            // The root's lock comes before the directory's, so it is only tried.
+            let first = txn.stat(InodeId::ROOT);
+            if attempts == 1 {
+                listing_step.wait();
+                listing_step.wait();
+            }
+            first.and(txn.stat(InodeId::ROOT))
+        });
+        report.send((result.map(|root| root.ino), attempts)).unwrap();
+    });
+    let held = fs.view(&mut rig.cx, |txn| txn.stat(InodeId::ROOT).map(|_| [step.wait(), step.wait()]));
+    held.unwrap();
+    step.wait();
+    assert_eq!(reported.recv_timeout(Duration::from_secs(20)), Ok((Ok(InodeId::ROOT), 2)));
 }
