@@ -27,6 +27,8 @@ const SECTOR_LEN: usize = 512;
 const PLAN_VARIABLE: &str = "STORAGE_POWER_PLAN";
 /// Writes count only while this file exists in the site, so that the test can finish its checks first.
 const ARMED: &str = "armed";
+/// While this file exists, a core that writes panics.
+const BUGGY: &str = "buggy";
 
 /// Which sectors of the fatal write reach the disk.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +108,7 @@ impl Ring for FailingRing {
 
     fn submit(&mut self, token: Token, op: ring::Op<Self::Handle>) {
         match op {
+            ring::Op::Write { .. } if Path::new(BUGGY).exists() => panic!("a bug on one core"),
             ring::Op::Write { file, offset, parts } if self.is_fatal(offset) => {
                 let plan = self.plan.clone();
                 thread::spawn(move || {
@@ -221,4 +224,15 @@ fn segments_are_written_with_o_dsync() {
     // rustix's `DSYNC` may stand for O_SYNC, which has O_DSYNC's bit among its own.
     let is_synchronous = |flags: &OFlags| flags.intersects(OFlags::DSYNC);
     assert!(!writable.is_empty() && writable.iter().all(is_synchronous), "{writable:?}");
+}
+
+#[test]
+fn a_panic_on_one_core_ends_the_process() {
+    let site = Setup::ROOMY.site();
+    let mut server = Plan { fatal_write: 1, tear: 0, seed: 0 }.start(&site);
+    let mut mount = Mount::new(&server);
+    mount.apply(&Op::Create("file".into())).unwrap();
+    File::create(site.path().join(BUGGY)).unwrap();
+    assert!(mount.apply(&Op::Fsync).is_err());
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&server.wait()), Some(Signal::ABORT.as_raw()));
 }
