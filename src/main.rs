@@ -113,7 +113,7 @@ async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<()> {
 }
 
 fn announce(config: &Config, listeners: &[Listener]) {
-    let mut text = format!("Serving {}\n", config.data_dir.display());
+    let mut text = format!("Serving {}\n", config.storage);
     for endpoint in listeners.iter().map(Listener::endpoint) {
         let (transport, source) = match endpoint {
             Endpoint::Tcp(address) => (format!("tcp,port={}", address.port()), address.ip().to_string()),

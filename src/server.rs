@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{io, thread};
 
 use tokio::runtime::{self, Runtime};
-use zf_config::Config;
+use zf_config::{Config, Storage};
 use zf_engine::ring::Ring;
 use zf_engine::{Engine, EngineOptions, Lineage, Listener};
 use zf_fs::{FsOptions, SystemClock};
@@ -59,9 +59,9 @@ impl Server {
         outside: &Outside,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
+        let Storage::Directory(dir) = &config.storage else { anyhow::bail!("buckets are not supported yet") };
         let memory = Shares::of(config.memory_bytes);
-        let volume =
-            Volume::open(&config.data_dir, config.password.expose(), volume_options(config, &memory), outside).await?;
+        let volume = Volume::open(dir, config.password.expose(), volume_options(config, &memory), outside).await?;
         let served = zf_engine::Served {
             fs: volume.fs().clone(),
             segment_paths: Arc::new(volume.segment_paths()),

@@ -11,23 +11,28 @@ use zeroize::Zeroizing;
 
 use crate::document::{Document, Node};
 use crate::error::{ConfigError, Location};
+use crate::storage::{Provider, Storage};
 use crate::substitute::{self, Env};
-use crate::{MAX_FILE_BYTES, MAX_SOCKET_PATH_BYTES, Secret, schema, storage_url};
+use crate::{MAX_FILE_BYTES, MAX_SOCKET_PATH_BYTES, Secret, provider, schema, storage_url};
 
 const DEFAULT_MEMORY_BYTES: u64 = 250_000_000;
 const DEFAULT_FLUSH_INTERVAL_SECS: u64 = 30;
 const MIN_FLUSH_INTERVAL_SECS: u64 = 5;
+const DEFAULT_COLLECT_AFTER_SECS: u64 = 5;
 /// Over a century, yet small enough that adding it to an `Instant` cannot overflow.
-const MAX_FLUSH_INTERVAL_SECS: u64 = u32::MAX as u64;
+const MAX_INTERVAL_SECS: u64 = u32::MAX as u64;
 const MIN_PASSWORD_BYTES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Where the filesystem is stored. Always absolute.
-    pub data_dir: PathBuf,
+    pub storage: Storage,
     pub password: Secret,
     /// One budget for caches, the open log, the ledger and requests in flight.
     pub memory_bytes: u64,
+    /// Where the disk cache goes. A relative path starts at the working directory. Empty if `cache_bytes` is 0.
+    pub cache_dir: PathBuf,
+    /// The size of the disk cache, or 0 for none. Always 0 unless the storage [is remote](Storage::is_remote).
+    pub cache_bytes: u64,
     /// The most file data that may be stored, before compression.
     pub quota_bytes: Option<u64>,
     pub compression: Compression,
@@ -37,6 +42,8 @@ pub struct Config {
     pub sync_writes: bool,
     /// How long a write that nobody fsyncs may stay only in memory.
     pub flush_interval: Duration,
+    /// How long the volume must be quiet before a thorough garbage collection.
+    pub collect_after: Duration,
     /// TCP addresses for 9P, without repeats, in the order of the file.
     pub addresses: Vec<SocketAddr>,
     /// The Unix socket for 9P. A relative path starts at the working directory.
@@ -66,7 +73,14 @@ impl Config {
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|source| ConfigError::Read { path: path.to_owned(), source })?;
-        Self::parse_bytes(&bytes, &|name| std::env::var(name).ok()).map_err(|error| error.in_file(path))
+        let mut config =
+            Self::parse_bytes(&bytes, &|name| std::env::var(name).ok()).map_err(|error| error.in_file(path))?;
+        if let Storage::Bucket(bucket) = &mut config.storage {
+            for setting in bucket.settings.iter_mut().chain(bucket.redis.as_deref_mut()) {
+                setting.at.file = Some(path.to_owned());
+            }
+        }
+        Ok(config)
     }
 
     /// Reads the text of a file, taking variables from `env`.
@@ -78,7 +92,7 @@ impl Config {
         let text = decode(bytes)?;
         let document = Document::parse(&text)?;
         let root = document.root();
-        let notices = schema::check(&root, env)?;
+        let mut notices = schema::check(&root, env)?;
 
         if let Some(replication) = root.get("replication") {
             return Err(replication.unsupported(
@@ -92,17 +106,28 @@ impl Config {
         }
         let flush_interval_secs = read(&root, "lsm.flush_interval_secs", Node::whole_number)?
             .unwrap_or(DEFAULT_FLUSH_INTERVAL_SECS)
-            .clamp(MIN_FLUSH_INTERVAL_SECS, MAX_FLUSH_INTERVAL_SECS);
+            .clamp(MIN_FLUSH_INTERVAL_SECS, MAX_INTERVAL_SECS);
+        let collect_after_secs = read(&root, "gc.idle_interval_secs", Node::whole_number)?
+            .unwrap_or(DEFAULT_COLLECT_AFTER_SECS)
+            .clamp(1, MAX_INTERVAL_SECS);
+        let storage = storage(&root, env, &mut notices)?;
+        let (cache_dir, cache_bytes) = match positive_bytes(&root.require("cache.disk_size_gb")?)? {
+            Some(bytes) if storage.is_remote() => (cache_dir(&root.require("cache.dir")?, env)?, bytes),
+            _ => (PathBuf::new(), 0),
+        };
 
         Ok(Config {
-            data_dir: storage_url::to_directory(&root.require("storage.url")?, env)?,
+            storage,
             password: password(&root.require("storage.encryption_password")?, env)?,
             memory_bytes: read(&root, "cache.memory_size_gb", memory_bytes)?.unwrap_or(DEFAULT_MEMORY_BYTES),
+            cache_dir,
+            cache_bytes,
             quota_bytes: read(&root, "filesystem.max_size_gb", positive_bytes)?.flatten(),
             compression: read(&root, "filesystem.compression", compression)?.unwrap_or_default(),
             ignore_fsync,
             sync_writes,
             flush_interval: Duration::from_secs(flush_interval_secs),
+            collect_after: Duration::from_secs(collect_after_secs),
             addresses: read(&root, "servers.ninep.addresses", |node| addresses(node, env))?.unwrap_or_default(),
             unix_socket: read(&root, "servers.ninep.unix_socket", |node| socket_path(node, env))?,
             notices,
@@ -130,6 +155,45 @@ fn read<'a, T>(
     convert: impl FnOnce(&Node<'a>) -> Result<T, ConfigError>,
 ) -> Result<Option<T>, ConfigError> {
     root.get(path).as_ref().map(convert).transpose()
+}
+
+fn storage(root: &Node, env: Env, notices: &mut Vec<String>) -> Result<Storage, ConfigError> {
+    let mut storage = storage_url::to_storage(&root.require("storage.url")?, env)?;
+    let is_remote = storage.is_remote();
+    match &mut storage {
+        Storage::Bucket(bucket) if is_remote => {
+            bucket.storage_class = read(root, "storage.storage_class", |node| storage_class(node, env))?.flatten();
+            provider::read(root, env, bucket, notices)?;
+            if bucket.url.starts_with("az:") {
+                notices.push("the first path segment of an az:// URL has no effect: azure:// would keep it".to_owned());
+            }
+        }
+        _ if root.get("storage.storage_class").is_some() => {
+            notices.push("storage.storage_class has no effect: storage.url names no bucket".to_owned());
+        }
+        _ => {}
+    }
+    let used = storage.provider().and_then(Provider::section);
+    for name in ["aws", "azure", "gcp"].into_iter().filter(|&name| Some(name) != used && root.get(name).is_some()) {
+        notices.push(format!("[{name}] has no effect: storage.url names no bucket of that provider"));
+    }
+    Ok(storage)
+}
+
+/// The name goes into an HTTP header. An empty one, as `${CLASS:-}` gives, asks for the bucket's default.
+fn storage_class(node: &Node, env: Env) -> Result<Option<String>, ConfigError> {
+    let class = substitute::text(node, env)?;
+    if !class.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(node.invalid("must be one word, such as STANDARD_IA"));
+    }
+    Ok(Some(class).filter(|class| !class.is_empty()))
+}
+
+fn cache_dir(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {
+    match substitute::text(node, env)? {
+        dir if dir.is_empty() => Err(node.invalid("is empty; name a directory, or set cache.disk_size_gb to 0")),
+        dir => Ok(dir.into()),
+    }
 }
 
 fn password(node: &Node, env: Env) -> Result<Secret, ConfigError> {

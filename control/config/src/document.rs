@@ -51,6 +51,11 @@ impl<'a> Node<'a> {
         &self.path
     }
 
+    /// Where the key is.
+    pub fn at(&self) -> Location {
+        self.location(self.key_offset)
+    }
+
     /// The value at a dotted path below this one.
     pub fn get(&self, path: &str) -> Option<Self> {
         let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));

@@ -9,9 +9,11 @@
 mod config;
 mod document;
 mod error;
+mod provider;
 mod schema;
 mod secret;
 mod starter;
+mod storage;
 mod storage_url;
 mod substitute;
 
@@ -19,6 +21,7 @@ pub use config::{Compression, Config};
 pub use error::{ConfigError, Location};
 pub use secret::Secret;
 pub use starter::{create, template};
+pub use storage::{BucketConfig, Provider, Setting, Storage};
 
 /// The file that is used when none is named.
 pub const DEFAULT_PATH: &str = "zerofs.toml";

@@ -42,7 +42,6 @@ const fn ignored(name: &'static str, kind: Kind, reason: &'static str) -> Key {
 }
 
 const ENGINE_TUNING: &str = "it tunes ZeroFS's storage engine, which this server does not use";
-const NO_BUCKETS: &str = "this release stores in a directory only";
 
 const FILE: &[Key] = &[
     required("cache", Section(CACHE)),
@@ -52,11 +51,11 @@ const FILE: &[Key] = &[
     optional("lsm", Section(LSM)),
     optional("replication", Section(REPLICATION)),
     optional("telemetry", Section(&[optional("enabled", Boolean)])),
-    ignored("gc", Section(GC), ENGINE_TUNING),
+    optional("gc", Section(GC)),
     ignored("prometheus", Section(&[ADDRESSES]), "this release exports no metrics"),
-    ignored("aws", CloudSection, NO_BUCKETS),
-    ignored("azure", CloudSection, NO_BUCKETS),
-    ignored("gcp", CloudSection, NO_BUCKETS),
+    optional("aws", CloudSection),
+    optional("azure", CloudSection),
+    optional("gcp", CloudSection),
 ];
 
 const CACHE: &[Key] = &[
@@ -67,7 +66,7 @@ const CACHE: &[Key] = &[
 ];
 
 const STORAGE: &[Key] =
-    &[required("url", Text), required("encryption_password", Text), ignored("storage_class", Text, NO_BUCKETS)];
+    &[required("url", Text), required("encryption_password", Text), optional("storage_class", Text)];
 
 const FILESYSTEM: &[Key] =
     &[optional("max_size_gb", Number), optional("compression", Text), optional("ignore_fsync", Boolean)];
@@ -91,14 +90,14 @@ const LSM: &[Key] = &[
 ];
 
 const GC: &[Key] = &[
-    optional("interval_secs", WholeNumber),
+    ignored("interval_secs", WholeNumber, ENGINE_TUNING),
     optional("idle_interval_secs", WholeNumber),
-    optional("busy_backlog_interval_secs", WholeNumber),
-    optional("busy_backlog_dead_percent", WholeNumber),
-    optional("tail_scrub_min_dead_percent", WholeNumber),
-    optional("min_batches_per_pass", WholeNumber),
-    optional("compact_round_max_mib", WholeNumber),
-    optional("read_directed", Boolean),
+    ignored("busy_backlog_interval_secs", WholeNumber, ENGINE_TUNING),
+    ignored("busy_backlog_dead_percent", WholeNumber, ENGINE_TUNING),
+    ignored("tail_scrub_min_dead_percent", WholeNumber, ENGINE_TUNING),
+    ignored("min_batches_per_pass", WholeNumber, ENGINE_TUNING),
+    ignored("compact_round_max_mib", WholeNumber, ENGINE_TUNING),
+    ignored("read_directed", Boolean, ENGINE_TUNING),
 ];
 
 const REPLICATION: &[Key] = &[

@@ -37,7 +37,7 @@ unix_socket = {socket}
 [cache]
 # One budget for caches, recent writes and requests in flight, in units of 10^9 bytes.
 memory_size_gb = 0.25
-# The format requires these two. They are unused when the storage is a directory.
+# The disk cache, which only a bucket uses. The format requires both keys.
 dir = {cache}
 disk_size_gb = 1.0
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use zf_config::{Compression, Config, ConfigError, MAX_FILE_BYTES};
+use zf_config::{Compression, Config, ConfigError, MAX_FILE_BYTES, Storage};
 
 const EVERY_KEY: &str = include_str!("samples/every_key.toml");
 const REPLICATED: &str = include_str!("samples/replicated.toml");
@@ -43,13 +43,19 @@ fn assert_fails(result: Result<Config, ConfigError>, expected: &str) {
     assert!(!message.contains(char::is_control), "{message:?} is not one plain line");
 }
 
+fn directory(config: &Config) -> &Path {
+    let Storage::Directory(dir) = &config.storage else { panic!("{} is not a directory", config.storage) };
+    dir
+}
+
 #[test]
 fn defaults() {
     let config = parse(MINIMAL).unwrap();
-    assert_eq!(config.data_dir, Path::new("/data"));
+    assert_eq!(directory(&config), Path::new("/data"));
     assert_eq!((config.memory_bytes, config.quota_bytes), (250_000_000, None));
     assert_eq!(config.compression, Compression::Zstd(1));
     assert_eq!(config.flush_interval, Duration::from_secs(30));
+    assert_eq!((config.collect_after, config.cache_bytes), (Duration::from_secs(5), 0));
     assert!(!config.ignore_fsync && !config.sync_writes);
     assert!(config.addresses.is_empty() && config.unix_socket.is_none() && config.notices.is_empty());
 }
@@ -57,7 +63,7 @@ fn defaults() {
 #[test]
 fn every_key_loads_although_unused_variables_are_unset() {
     let config = parse(EVERY_KEY).unwrap();
-    assert_eq!(config.data_dir, Path::new("/srv/zerofs"));
+    assert_eq!(directory(&config), Path::new("/srv/zerofs"));
     assert_eq!(config.password.expose(), "Qz7Xw9 $HOME");
     assert_eq!((config.memory_bytes, config.quota_bytes), (1_500_000_000, Some(100_000_000_000)));
     assert_eq!(config.compression, Compression::Zstd(7));
@@ -73,8 +79,10 @@ fn each_unused_part_gets_one_notice() {
     let subjects: Vec<_> = notices.iter().map(|line| line.split_once(" has no effect: ").unwrap().0).collect();
     assert_eq!(
         subjects.join(" "),
-        "cache.warm_metadata storage.storage_class [servers.nfs] [servers.nbd] [servers.rpc] [servers.webui] \
-         lsm.l0_max_ssts lsm.max_concurrent_compactions [gc] [prometheus] [aws] [azure] [gcp] [telemetry]"
+        "cache.warm_metadata [servers.nfs] [servers.nbd] [servers.rpc] [servers.webui] \
+         lsm.l0_max_ssts lsm.max_concurrent_compactions gc.interval_secs gc.busy_backlog_interval_secs \
+         gc.busy_backlog_dead_percent gc.tail_scrub_min_dead_percent gc.min_batches_per_pass gc.compact_round_max_mib \
+         gc.read_directed [prometheus] [telemetry] storage.storage_class [aws] [azure] [gcp]"
     );
     assert_eq!(with("[telemetry]").unwrap().notices.len(), 1);
     assert!(with("[telemetry]\nenabled = false").unwrap().notices.is_empty());
@@ -105,6 +113,9 @@ fn sizes_intervals_and_compression() {
     }
     for (written, secs) in [("0", 5), ("3_600", 3600), ("0x10", 16), ("9223372036854775807", u32::MAX.into())] {
         assert_eq!(with(&format!("[lsm]\nflush_interval_secs = {written}")).unwrap().flush_interval.as_secs(), secs);
+    }
+    for (written, secs) in [("0", 1), ("90", 90)] {
+        assert_eq!(with(&format!("[gc]\nidle_interval_secs = {written}")).unwrap().collect_after.as_secs(), secs);
     }
     for (name, compression) in [("lz4", Compression::Lz4), ("zstd-22", Compression::Zstd(22))] {
         assert_eq!(with(&format!("[filesystem]\ncompression = '{name}'")).unwrap().compression, compression);
@@ -181,7 +192,7 @@ fn file_urls_name_exactly_one_directory() {
         ("file://${HOME}/data", "/home/zoë/data"),
         ("file:///${HOME}/data", "/home/zoë/data"),
     ] {
-        assert_eq!(with_url(url).unwrap().data_dir, Path::new(dir));
+        assert_eq!(directory(&with_url(url).unwrap()), Path::new(dir));
     }
     for url in ["file://./data", "file://data", "file://data/x", "file:data", "file://~/x", "file:///./x", "file://"] {
         assert_fails(with_url(url), "must hold an absolute path");
@@ -199,10 +210,6 @@ fn file_urls_name_exactly_one_directory() {
 
 #[test]
 fn other_urls_are_refused() {
-    for url in ["s3://b/p", "gs://b", "azure://c/p", "https://s3.amazonaws.com/b", "memory:///"] {
-        assert!(matches!(with_url(url), Err(ConfigError::Unsupported { .. })));
-        assert_fails(with_url(url), "stores in a directory only");
-    }
     for url in ["ftp://host/data", "/data", ""] {
         assert_fails(with_url(url), "does not start with a known scheme");
     }

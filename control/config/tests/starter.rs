@@ -6,17 +6,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use zf_config::{Config, ConfigError, DEFAULT_PATH, create, template};
+use zf_config::{Config, ConfigError, DEFAULT_PATH, Storage, create, template};
 
 fn starter(dir: impl AsRef<Path>) -> Config {
     Config::parse(&template(dir.as_ref()).unwrap(), &|_| None).unwrap()
+}
+
+fn directory(config: &Config) -> &Path {
+    let Storage::Directory(dir) = &config.storage else { panic!("{} is not a directory", config.storage) };
+    dir
 }
 
 #[test]
 fn any_directory_name_reads_back() {
     for dir in ["/", "/my files/é", "/a#b?c%20d", "/$HOME/${X}/$$", r#"/'a'/"b"\c"#, "/a\r\n[gc]\n\x1b'''"] {
         let config = starter(dir);
-        assert_eq!(config.data_dir, Path::new(dir).join("zerofs-data"));
+        assert_eq!(directory(&config), Path::new(dir).join("zerofs-data"));
         assert_eq!(config.unix_socket.unwrap(), Path::new(dir).join("zerofs.sock"));
         assert!(config.addresses.is_empty() && config.notices.is_empty());
     }
@@ -25,7 +30,7 @@ fn any_directory_name_reads_back() {
 #[test]
 fn a_relative_directory_is_made_absolute() {
     for dir in ["", "."] {
-        assert_eq!(starter(dir).data_dir, std::env::current_dir().unwrap().join("zerofs-data"));
+        assert_eq!(directory(&starter(dir)), std::env::current_dir().unwrap().join("zerofs-data"));
     }
 }
 
@@ -35,8 +40,8 @@ fn the_socket_is_relative_when_it_cannot_be_absolute() {
     assert_eq!(starter(&longest).unix_socket.unwrap().as_os_str().len(), 107);
     for dir in [OsStr::new(&format!("{longest}d")), OsStr::from_bytes(b"/caf\xe9")] {
         let config = starter(dir);
-        assert_eq!(config.unix_socket.unwrap(), Path::new("zerofs.sock"));
-        assert_eq!(config.data_dir, Path::new(dir).join("zerofs-data"));
+        assert_eq!(config.unix_socket.as_ref().unwrap(), Path::new("zerofs.sock"));
+        assert_eq!(directory(&config), Path::new(dir).join("zerofs-data"));
     }
 }
 
@@ -52,7 +57,7 @@ fn create_writes_a_private_file_once() {
     let path = dir.path().join(DEFAULT_PATH);
     create(&path).unwrap();
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(Config::load(&path).unwrap().data_dir, dir.path().canonicalize().unwrap().join("zerofs-data"));
+    assert_eq!(directory(&Config::load(&path).unwrap()), dir.path().canonicalize().unwrap().join("zerofs-data"));
 
     let first = fs::read(&path).unwrap();
     assert!(matches!(create(&path), Err(ConfigError::AlreadyExists { .. })));
