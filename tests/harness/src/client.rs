@@ -25,26 +25,35 @@ pub struct Client {
 impl Client {
     /// A connection on which nothing has been sent.
     pub fn dial(address: &str) -> Self {
-        let socket = TcpStream::connect(address).expect("the server accepts");
-        socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).expect("socket options");
-        Self { socket, dialect: Dialect::Plain, msize: 0, frame: Vec::new(), last_fid: ROOT.0 }
+        Self::over(TcpStream::connect(address).expect("the server accepts"))
     }
 
     /// A connection that has negotiated `dialect` and the largest msize.
     pub fn connect(address: &str, dialect: Dialect) -> Self {
-        let mut client = Self::dial(address);
-        let reply = client.call(Request::Version { msize: u32::MAX, version: Str(dialect.token()) });
-        let Ok(Reply::Version { msize, .. }) = reply else { panic!("Tversion gave {reply:?}") };
-        (client.dialect, client.msize) = (dialect, msize);
-        client
+        Self::dial(address).negotiate(dialect).expect("Tversion succeeds")
     }
 
     /// A connection on which [`ROOT`] is the root directory, for user `uid`.
     pub fn attach(address: &str, dialect: Dialect, uid: u32) -> Self {
-        let mut client = Self::connect(address, dialect);
-        let attach = Request::Attach { fid: ROOT, afid: Fid::NONE, uname: Str(b""), aname: Str(b""), n_uname: uid };
-        client.call(attach).expect("Tattach succeeds");
-        client
+        Self::try_attach(address, dialect, uid).expect("Tattach succeeds")
+    }
+
+    /// For a server that may have gone, which is `ENOTCONN`.
+    pub fn try_attach(address: &str, dialect: Dialect, uid: u32) -> Result<Self, Errno> {
+        let mut client = Self::over(TcpStream::connect(address).or(Err(Errno::NOTCONN))?).negotiate(dialect)?;
+        client.call(Request::Attach { fid: ROOT, afid: Fid::NONE, uname: Str(b""), aname: Str(b""), n_uname: uid })?;
+        Ok(client)
+    }
+
+    fn over(socket: TcpStream) -> Self {
+        socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).expect("socket options");
+        Self { socket, dialect: Dialect::Plain, msize: 0, frame: Vec::new(), last_fid: ROOT.0 }
+    }
+
+    fn negotiate(mut self, dialect: Dialect) -> Result<Self, Errno> {
+        let reply = self.call(Request::Version { msize: u32::MAX, version: Str(dialect.token()) })?;
+        let Reply::Version { msize, .. } = reply else { panic!("Tversion gave {reply:?}") };
+        Ok(Self { dialect, msize, ..self })
     }
 
     pub fn new_fid(&mut self) -> Fid {

@@ -2,8 +2,12 @@
 
 mod client;
 mod server;
+mod site;
+mod storage;
 
 pub use client::{Client, ROOT};
 pub use rustix::io::Errno;
 pub use rustix::process::Signal;
-pub use server::{PASSWORD, Server, Site};
+pub use server::{Server, Starting};
+pub use site::{PASSWORD, Site};
+pub use storage::Storage;

@@ -29,11 +29,22 @@ pub struct Setup {
     pub memory_gb: f64,
     pub compression: &'static str,
     pub sync_writes: bool,
+    pub ignore_fsync: bool,
+    pub flush_interval_secs: u64,
+    /// How long the volume must be quiet before garbage is collected.
+    pub collect_after_secs: u64,
 }
 
 impl Setup {
     /// Nothing is evicted, and only starts and stops make checkpoints.
-    pub const ROOMY: Self = Self { memory_gb: 0.25, compression: "zstd-1", sync_writes: false };
+    pub const ROOMY: Self = Self {
+        memory_gb: 0.25,
+        compression: "zstd-1",
+        sync_writes: false,
+        ignore_fsync: false,
+        flush_interval_secs: 3600,
+        collect_after_secs: 3600,
+    };
     /// Pages are evicted and checkpoints made all the time.
     pub const TINY: Self = Self { memory_gb: 0.001, ..Self::ROOMY };
 
@@ -44,11 +55,13 @@ impl Setup {
     }
 
     pub fn apply_to(self, site: &Site) {
-        let Self { memory_gb, compression, sync_writes } = self;
-        site.configure(
-            memory_gb,
-            &format!("[filesystem]\ncompression = {compression:?}\n[lsm]\nsync_writes = {sync_writes}"),
+        let Self { memory_gb, compression, sync_writes, ignore_fsync, flush_interval_secs, collect_after_secs } = self;
+        let sections = format!(
+            "[filesystem]\ncompression = {compression:?}\nignore_fsync = {ignore_fsync}\n\
+             [lsm]\nsync_writes = {sync_writes}\nflush_interval_secs = {flush_interval_secs}\n\
+             [gc]\nidle_interval_secs = {collect_after_secs}"
         );
+        site.configure(memory_gb, &sections);
     }
 }
 

@@ -31,9 +31,14 @@ impl Mount {
     }
 
     pub fn below(server: &Server, dir: &str) -> Self {
-        let mut client = Client::attach(server.address(), Dialect::Z, 0);
-        let base = client.walk(ROOT, dir).unwrap();
-        Self { client, created: Vec::new(), base, held: Vec::new(), borrowed: Vec::new() }
+        Self::try_below(server, dir).unwrap()
+    }
+
+    /// For a server that may have gone.
+    pub fn try_below(server: &Server, dir: &str) -> Result<Self, Errno> {
+        let mut client = Client::try_attach(server.address(), Dialect::Z, 0)?;
+        let base = client.walk(ROOT, dir)?;
+        Ok(Self { client, created: Vec::new(), base, held: Vec::new(), borrowed: Vec::new() })
     }
 
     pub fn apply(&mut self, op: &Op) -> Result<(), Errno> {

@@ -1,0 +1,103 @@
+//! The directory that a server lives in, and its configuration.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use crate::{Server, Starting, Storage};
+
+pub const PASSWORD: &str = "a password for tests";
+
+/// A temporary directory with a configuration file. Servers started in it, one after another, share a volume.
+pub struct Site {
+    binary: PathBuf,
+    dir: TempDir,
+    /// This and the next field take effect with the next `configure`.
+    pub storage: Storage,
+    pub disk_cache_gb: f64,
+}
+
+impl Site {
+    /// Its volume is in its own [`data_dir`](Self::data_dir).
+    pub fn new(binary: impl Into<PathBuf>) -> Self {
+        let dir = TempDir::new().expect("a temporary directory");
+        let storage = Storage::directory(&dir.path().join("data"));
+        let site = Self { binary: binary.into(), dir, storage, disk_cache_gb: 1.0 };
+        site.configure(0.25, "");
+        site
+    }
+
+    /// Rewrites the configuration. `more` is TOML for further sections.
+    pub fn configure(&self, memory_gb: f64, more: &str) -> &Self {
+        let text = format!(
+            "[cache]\ndir = {cache:?}\ndisk_size_gb = {disk_gb:?}\nmemory_size_gb = {memory_gb:?}\n{storage}\
+             [servers.ninep]\nunix_socket = {socket:?}\naddresses = [\"127.0.0.1:0\"]\n{more}\n",
+            cache = self.cache_dir(),
+            disk_gb = self.disk_cache_gb,
+            storage = self.storage.sections(),
+            socket = self.socket(),
+        );
+        fs::write(self.config_file(), text).expect("the configuration is written");
+        self
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.path().join("config.toml")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.path().join("data")
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.path().join("cache")
+    }
+
+    /// It stays the same across restarts, unlike the TCP port.
+    pub fn socket(&self) -> PathBuf {
+        self.path().join("9p.sock")
+    }
+
+    /// The command that `start` runs.
+    pub fn command(&self) -> Command {
+        self.subcommand("run")
+    }
+
+    /// `zerofs-fast NAME -c FILE`
+    pub fn subcommand(&self, name: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.arg(name).arg("-c").arg(self.config_file());
+        self.confine(command)
+    }
+
+    /// Has `command` run in this site, without the settings that could lead it to a real account or through a proxy.
+    pub fn confine(&self, mut command: Command) -> Command {
+        for (name, _) in env::vars_os() {
+            let upper = name.to_string_lossy().to_uppercase();
+            if upper.starts_with("AWS_") || upper.ends_with("_PROXY") {
+                command.env_remove(name);
+            }
+        }
+        command.current_dir(self.path());
+        command
+    }
+
+    pub fn start(&self) -> Server {
+        self.try_start(self.command()).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
+    }
+
+    /// Runs `command` until it listens on TCP. If it fails instead, returns what it wrote to standard error.
+    pub fn try_start(&self, command: Command) -> Result<Server, String> {
+        self.spawn(command).finish()
+    }
+
+    pub fn spawn(&self, command: Command) -> Starting {
+        Starting::spawn(command, self.path())
+    }
+}
