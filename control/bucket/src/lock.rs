@@ -216,3 +216,34 @@ fn uptime() -> Duration {
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its Redis is never reached.
+    fn lock_with(time_left: Duration) -> Lock {
+        let locks = Locks { client: Client::open("redis://127.0.0.1:1").unwrap(), connection: Mutex::default() };
+        let lock = Lock::new(&Arc::new(locks), &Path::from("a"), false).unwrap();
+        *lock.claim.until.lock() = uptime() + time_left;
+        lock
+    }
+
+    #[tokio::test]
+    async fn no_put_starts_after_a_pause() {
+        let mut lock = lock_with(MIN_LEFT_TO_START - Duration::from_secs(1));
+        assert!(lock.guard(async { Ok(()) }).await.is_err() && !lock.is_in_doubt);
+    }
+
+    #[tokio::test]
+    async fn a_put_is_dropped_well_before_its_lock_expires() {
+        let mut lock = lock_with(EXPIRY);
+        let claim = lock.claim.clone();
+        let put = async {
+            *claim.until.lock() = uptime() + MIN_LEFT_TO_GO_ON;
+            sleep(4 * CHECK_EVERY).await;
+            Ok(())
+        };
+        assert!(lock.guard(put).await.is_err() && lock.is_in_doubt);
+    }
+}

@@ -1,0 +1,13 @@
+//! The bucket client against servers on loopback, over real HTTP.
+
+mod errors;
+mod listing;
+mod locks;
+mod minio;
+mod mock;
+mod outages;
+mod probe;
+mod providers;
+mod reads;
+mod support;
+mod writes;
