@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use zf_log::{
     Compression, Effect, Epoch, FRAME_LEN, KeyRing, Log, LogOptions, MasterKey, Need, Opener, Payload, Position, Salt,
-    Sealer, SegmentNo,
+    Sealer, SegmentKind, SegmentNo,
 };
 use zf_wire::{Data, Dialect, Envelope, Fid, Reply, Request, Stat, Tag};
 
@@ -34,15 +34,19 @@ struct NullDisk(Log);
 
 impl NullDisk {
     fn new(keys: &KeyRing, sync_writes: bool) -> Self {
-        let log =
-            Log::new(SegmentNo(0), keys, LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 });
+        let log = Log::new(
+            SegmentKind::File,
+            SegmentNo(0),
+            keys,
+            LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 },
+        );
         log.provisioned(SegmentNo(u64::MAX));
         Self(log)
     }
 
     fn drain(&self) {
-        while self.0.next_batch().is_some() {
-            self.0.batch_durable();
+        while let Some(batch) = self.0.next_batch() {
+            self.0.batch_stored(batch.start);
         }
     }
 }

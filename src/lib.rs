@@ -3,6 +3,8 @@
 //! This is the inside of the `zerofs-fast` binary. It is a library so that tests can run it over a faulty ring.
 
 mod memory;
+mod offline;
 mod server;
 
+pub use offline::{change_password, fsck};
 pub use server::{Server, control_plane, system};

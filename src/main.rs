@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::{env, panic};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,6 +39,21 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Vec<SocketAddr>,
     },
+    /// Check a volume that no server is using, and name its damaged files; changes nothing
+    Fsck {
+        /// The configuration file
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
+        config: PathBuf,
+        /// Also read and authenticate all file data
+        #[arg(long)]
+        data: bool,
+    },
+    /// Replace the password in the configuration file's volume by the one on standard input
+    ChangePassword {
+        /// The configuration file, with the current password
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
+        config: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -54,6 +69,10 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Init { path } => init(&path),
         Command::Run { config, listen } => run(config.as_deref(), listen),
+        Command::Fsck { config, data } => block_on(async { zerofs_fast::fsck(&Config::load(&config)?, data).await }),
+        Command::ChangePassword { config } => {
+            block_on(async { zerofs_fast::change_password(&Config::load(&config)?).await })
+        }
     };
     result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -86,8 +105,12 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
 
+    block_on(serve(&config, &listeners))
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = zerofs_fast::control_plane()?;
-    let result = runtime.block_on(serve(&config, &listeners));
+    let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
 }
@@ -108,7 +131,17 @@ async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<()> {
         failure = server.failure() => Some(failure),
     };
     tracing::info!("stopping");
-    server.stop().await?;
+    let gives_up = async {
+        stop_signal().await;
+        tracing::warn!(
+            "still storing what was acknowledged; one more signal ends the process and loses what is not synced"
+        );
+        stop_signal().await;
+    };
+    tokio::select! {
+        stopped = server.stop() => stopped?,
+        () = gives_up => bail!("ended before everything was stored"),
+    }
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 

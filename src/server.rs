@@ -4,17 +4,19 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::{io, thread};
 
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::{self, Handle, Runtime};
+use zf_bucket::Bucket;
 use zf_config::{Config, Storage};
 use zf_engine::ring::Ring;
 use zf_engine::{Engine, EngineOptions, Lineage, Listener};
 use zf_fs::{FsOptions, SystemClock};
 use zf_log::{Compression, LogOptions};
-use zf_store::{Entropy, HostDisk, Outside, StoreError, Volume, VolumeOptions};
+use zf_store::{BucketOptions, CacheOptions, Entropy, HostDisk, Outside, Place, StoreError, Volume, VolumeOptions};
 
 use crate::memory::Shares;
 
 const CONTROL_NICENESS: i32 = 5;
+const MOST_TRANSFER_THREADS: usize = 8;
 
 /// The runtime on which a [`Server`] is started and stopped. With two threads, a checkpoint holds up no cache miss.
 pub fn control_plane() -> io::Result<Runtime> {
@@ -49,6 +51,30 @@ pub fn system() -> Outside {
 pub struct Server {
     volume: Volume,
     engine: Engine,
+    _transfers: Option<Transfers>,
+}
+
+/// The threads that move data to and from a bucket. Clients wait for them, so they give way to nobody.
+struct Transfers(Option<Runtime>);
+
+impl Transfers {
+    fn start(cores: usize) -> io::Result<(Self, Handle)> {
+        let threads = cores.clamp(2, MOST_TRANSFER_THREADS);
+        let runtime = runtime::Builder::new_multi_thread()
+            .thread_name("transfer")
+            .worker_threads(threads)
+            .enable_all()
+            .build()?;
+        let handle = runtime.handle().clone();
+        Ok((Self(Some(runtime)), handle))
+    }
+}
+
+impl Drop for Transfers {
+    /// Dropping a runtime would block, which a task must not.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
 }
 
 impl Server {
@@ -59,44 +85,70 @@ impl Server {
         outside: &Outside,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let Storage::Directory(dir) = &config.storage else { anyhow::bail!("buckets are not supported yet") };
-        let memory = Shares::of(config.memory_bytes);
-        let volume = Volume::open(dir, config.password.expose(), volume_options(config, &memory), outside).await?;
+        let (memory, cores) = (Shares::of(config), thread::available_parallelism()?.get());
+        let (password, options) = (config.password.expose(), volume_options(config, &memory));
+        let (volume, transfers) = match place(config)? {
+            Place::Directory(path) => (Volume::in_directory(&path, password, &options, outside).await?, None),
+            Place::Bucket(bucket) => {
+                let (transfers, handle) = Transfers::start(cores)?;
+                let bucket_options = bucket_options(config, &memory, handle);
+                (Volume::in_bucket(bucket, password, &options, bucket_options, outside).await?, Some(transfers))
+            }
+        };
         let served = zf_engine::Served {
             fs: volume.fs().clone(),
-            segment_paths: Arc::new(volume.segment_paths()),
+            storage: volume.storage(),
+            readers: volume.readers(),
             lineage: Lineage { token: volume.token(), epoch: volume.epoch() },
         };
         let options = EngineOptions {
-            cores: thread::available_parallelism()?.get(),
+            cores,
             ignore_fsync: config.ignore_fsync,
             data_memory: memory.data,
             request_memory: memory.requests,
         };
         let listeners = listeners.iter().map(Listener::listen).collect::<Result<_, _>>()?;
-        Ok(Self { engine: Engine::start(served, listeners, &options, new_ring)?, volume })
+        Ok(Self { engine: Engine::start(served, listeners, &options, new_ring)?, volume, _transfers: transfers })
     }
 
-    /// Returns if the server cannot go on. It should then be stopped, which loses nothing.
+    /// Returns if the server cannot go on. It should then be stopped.
     pub async fn failure(&mut self) -> StoreError {
         self.volume.failure().await
     }
 
-    /// Makes everything that was acknowledged durable, so that the next start keeps the lineage token.
+    /// Makes everything that was acknowledged durable, so that the next start keeps the lineage token. During an outage
+    /// that waits. If another server has taken the volume it fails at once, and the process must end.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         self.volume.stop_chores().await;
-        tokio::task::spawn_blocking(|| self.engine.stop()).await?;
+        tokio::select! {
+            biased;
+            deposed = self.volume.deposed() => return Err(deposed.into()),
+            stopped = tokio::task::spawn_blocking(|| self.engine.stop()) => stopped?,
+        }
         Ok(self.volume.close().await?)
     }
 }
 
-fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {
+pub(crate) fn place(config: &Config) -> anyhow::Result<Place> {
+    Ok(match &config.storage {
+        Storage::Directory(path) => Place::Directory(path.clone()),
+        Storage::Bucket(bucket) => Place::Bucket(Bucket::connect(bucket)?),
+    })
+}
+
+fn bucket_options(config: &Config, memory: &Shares, transfers: Handle) -> BucketOptions {
+    let cache = CacheOptions { dir: config.cache_dir.clone(), len: config.cache_bytes, memory: memory.disk_cache / 2 };
+    let cache = Some(cache).filter(|cache| cache.len > 0);
+    BucketOptions { transfers, download_memory: memory.downloads, table_memory: memory.tables, cache }
+}
+
+pub(crate) fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {
     let compression = match config.compression {
         zf_config::Compression::Zstd(level) => Compression::Zstd(level),
         zf_config::Compression::Lz4 => Compression::Lz4,
     };
     VolumeOptions {
-        log: LogOptions { sync_writes: config.sync_writes, unwritten_limit: memory.log / 2, window_len: memory.log },
+        log: LogOptions { sync_writes: config.sync_writes, unwritten_limit: memory.unwritten, window_len: memory.log },
         fs: FsOptions {
             quota: config.quota_bytes,
             compression,
@@ -106,5 +158,6 @@ fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {
         },
         index_memory: memory.index,
         flush_interval: config.flush_interval,
+        collect_after: config.collect_after,
     }
 }

@@ -37,7 +37,7 @@ impl Volume {
             mount.run(&mut self.model, [Op::Create(path.into()), write, Op::Fsync]);
         }
         end(server);
-        segments(&self.site).into_iter().rfind(|path| name(path).ends_with("-0000000000")).unwrap()
+        segments(&self.site).into_iter().rfind(|path| name(path).ends_with("-000000000000")).unwrap()
     }
 
     fn assert_intact(&self) {

@@ -198,13 +198,17 @@ fn cache_dir(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {
 
 fn password(node: &Node, env: Env) -> Result<Secret, ConfigError> {
     let password = Secret::from(substitute::confidential_text(node, env)?);
-    if password.expose() == "CHANGEME" {
-        return Err(node.invalid("is still the placeholder; choose a password"));
-    }
-    if password.expose().len() < MIN_PASSWORD_BYTES {
-        return Err(node.invalid(&format!("must be at least {MIN_PASSWORD_BYTES} bytes long")));
-    }
+    check_password(password.expose()).map_err(|fault| node.invalid(&fault))?;
     Ok(password)
+}
+
+/// Says what is wrong with a password that no configuration could hold, in words that follow its name.
+pub fn check_password(password: &str) -> Result<(), String> {
+    match password {
+        "CHANGEME" => Err("is still the placeholder; choose a password".into()),
+        _ if password.len() < MIN_PASSWORD_BYTES => Err(format!("must be at least {MIN_PASSWORD_BYTES} bytes long")),
+        _ => Ok(()),
+    }
 }
 
 /// A size in units of 10^9 bytes, or `None` if it is zero or less.

@@ -17,7 +17,7 @@ mod storage;
 mod storage_url;
 mod substitute;
 
-pub use config::{Compression, Config};
+pub use config::{Compression, Config, check_password};
 pub use error::{ConfigError, Location};
 pub use secret::Secret;
 pub use starter::{create, template};

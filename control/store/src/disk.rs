@@ -1,17 +1,20 @@
-//! The seam between a volume and the disk that holds it, and the host's own filesystem behind that seam.
+//! The seam between a volume and the disk that holds or caches it, and the host's own filesystem behind that seam.
 //!
 //! The calls block. Nothing is durable until it is synced, so a simulated disk can check that we sync what we must.
 
 use std::any::Any;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek, statvfs};
 use rustix::io::Errno;
 
 use crate::error::{Context, Result};
@@ -19,15 +22,24 @@ use crate::error::{Context, Result};
 /// Keeps other writers out until it is dropped, or its process ends.
 pub type DiskLock = Box<dyn Any + Send + Sync>;
 
+/// The parts of a file that are not holes, as far as its filesystem can tell.
+pub struct Written {
+    pub parts: Vec<Range<u64>>,
+    pub modified: SystemTime,
+}
+
 pub trait Disk: Send + Sync {
     /// `None` if somebody else has the directory.
     fn lock(&self, dir: &Path) -> io::Result<Option<DiskLock>>;
     fn exists(&self, path: &Path) -> bool;
     fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>>;
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
-    /// The first `limit` bytes.
-    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
+    /// Up to `limit` bytes from `offset` on.
+    fn read(&self, path: &Path, offset: u64, limit: usize) -> io::Result<Vec<u8>>;
     fn write(&self, path: &Path, contents: &[u8]) -> io::Result<()>;
+    /// Creates the file if need be. What has not been written is a hole.
+    fn write_at(&self, path: &Path, offset: u64, parts: &[Bytes]) -> io::Result<()>;
+    fn written(&self, path: &Path) -> io::Result<Written>;
     /// Creates the file if need be, and sets aside space for its first `len` bytes.
     fn allocate(&self, path: &Path, len: u64) -> io::Result<()>;
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()>;
@@ -84,14 +96,36 @@ impl Disk for HostDisk {
         DirBuilder::new().mode(0o700).create(dir)
     }
 
-    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(limit);
-        File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+    fn read(&self, path: &Path, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(limit));
+        file.seek(io::SeekFrom::Start(offset))?;
+        file.take(limit as u64).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
     fn write(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
         fs::write(path, contents)
+    }
+
+    fn write_at(&self, path: &Path, mut offset: u64, parts: &[Bytes]) -> io::Result<()> {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        for part in parts {
+            file.write_all_at(part, offset)?;
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn written(&self, path: &Path) -> io::Result<Written> {
+        let (file, mut parts, mut end) = (File::open(path)?, Vec::new(), 0);
+        loop {
+            let start = match seek(&file, SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => return Ok(Written { parts, modified: file.metadata()?.modified()? }),
+                start => start?,
+            };
+            end = seek(&file, SeekFrom::Hole(start))?;
+            parts.push(start..end);
+        }
     }
 
     fn allocate(&self, path: &Path, len: u64) -> io::Result<()> {

@@ -1,23 +1,31 @@
-//! A volume in a directory: its key, its segments and its index, recovery at start, and the upkeep while it serves.
+//! A volume in a directory or a bucket: its key, its segments and its index, recovery at start, and the upkeep while it
+//! serves.
 //!
-//! Everything here runs on the control plane's tokio runtime. The data path reads and writes the segment files itself;
-//! this crate only makes and trims them.
+//! Everything here runs on tokio. `directory` and `bucket` hold what differs between the two: how segments are written,
+//! and how a start makes sure that it is the only writer. The index, checkpoints and garbage collection are shared.
 
-mod ballast;
-mod cipher;
+mod bucket;
+mod check;
+mod collect;
+mod directory;
 mod disk;
+mod epochs;
 mod error;
 mod header;
 mod index;
-mod index_clock;
-mod index_store;
+mod opening;
 mod outside;
-mod recovery;
+mod password;
+mod place;
 mod segments;
 mod upkeep;
 mod volume;
 
-pub use disk::{Disk, DiskLock, HostDisk};
+pub use bucket::{BucketOptions, CacheOptions};
+pub use check::{Observer, Totals, Verdict, check};
+pub use disk::{Disk, DiskLock, HostDisk, Written};
 pub use error::StoreError;
 pub use outside::{Entropy, Outside};
+pub use password::change_password;
+pub use place::Place;
 pub use volume::{Volume, VolumeOptions};

@@ -1,4 +1,4 @@
-//! The work that keeps a volume serving: checkpoints, fresh segments, the background flush and chores.
+//! The work that keeps a volume serving: checkpoints, the background flush and chores.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,53 +6,84 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
 use zf_fs::{Context as FsContext, Filesystem};
-use zf_log::{Need, SEGMENT_LEN, SegmentNo};
+use zf_log::{Need, Position, Storage};
 
-use crate::ballast::Ballast;
+use crate::epochs::EpochStart;
 use crate::error::{Result, StoreError};
-use crate::index::{EpochStart, Head, Index};
-use crate::segments::Segments;
+use crate::index::{Head, Index};
 
-const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
 /// A quiet volume is indexed this often, which keeps the next start short.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
 /// SlateDB retries some failures without end, such as a compaction that meets a damaged table.
 const COMMIT_PATIENCE_SECS: u32 = 600;
-/// Segments made ahead of the one being written.
-const SPARE_SEGMENTS: u64 = 2;
+
+/// A directory or a bucket, while a volume in it is served.
+pub(crate) trait Medium: Storage {
+    /// False during trouble that passes or that the operator can mend: a full disk, or an outage.
+    fn takes_writes(&self) -> bool;
+}
 
 pub(crate) struct Upkeep {
     pub fs: Arc<Filesystem>,
     pub index: Arc<Index>,
-    pub segments: Arc<Segments>,
-    pub ballast: Ballast,
-    /// Free space that the log leaves for the index.
-    pub headroom: u64,
+    pub medium: Arc<dyn Medium>,
     pub token: u64,
-    pub sync_writes: bool,
+    sync_writes: bool,
+    /// The position of the last checkpoint that this writer has stored.
+    indexed: watch::Sender<Position>,
 }
 
 impl Upkeep {
+    pub fn new(fs: Arc<Filesystem>, index: Arc<Index>, medium: Arc<dyn Medium>, token: u64, sync_writes: bool) -> Self {
+        Self { fs, index, medium, token, sync_writes, indexed: watch::Sender::default() }
+    }
+
     /// `is_last` says that nothing more will be acknowledged.
     pub async fn checkpoint(&self, start: Option<EpochStart>, is_last: bool) -> Result<()> {
         let checkpoint = self.fs.begin_checkpoint();
-        // The index must never know of a record that a power loss could take from the log.
+        // The index must never know of a record that a crash could take from the log.
         let log = self.fs.log();
-        log.progress.until(|| log.gate().admits(Need::Durable(checkpoint.state.position))).await;
+        tokio::select! {
+            () = log.progress.until(|| log.gate().admits(Need::Durable(checkpoint.state.position))) => {}
+            () = log.gate().until_shut() => return Err(StoreError::Deposed),
+        }
         let head = Head { state: checkpoint.state, token: self.token, lineage_is_intact: is_last || self.sync_writes };
         tokio::select! {
-            committed = self.index.commit(&head, start, checkpoint.writes) => committed?,
-            () = self.seconds_with_room(COMMIT_PATIENCE_SECS) => return Err(StoreError::IndexStuck(COMMIT_PATIENCE_SECS)),
+            committed = self.index.commit(&head, start, checkpoint.writes) => committed.inspect_err(|error| self.heed(error))?,
+            () = self.untroubled_seconds(COMMIT_PATIENCE_SECS) => return Err(StoreError::IndexStuck(COMMIT_PATIENCE_SECS)),
         }
         self.fs.finish_checkpoint(&head.state);
+        self.indexed.send_replace(head.state.position);
         Ok(())
     }
 
-    /// Counts neither time on a full disk, which the operator can mend, nor time in which the process was frozen.
-    async fn seconds_with_room(&self, mut seconds: u32) {
+    /// Waits until this writer has stored a checkpoint at `position` or beyond.
+    pub async fn indexed_through(&self, position: Position) {
+        self.indexed.subscribe().wait_for(|indexed| *indexed >= position).await.expect("we hold the sender");
+    }
+
+    /// Has everything that is in the log now put in the index.
+    pub async fn index_all(&self) {
+        let head = self.fs.log().head();
+        if *self.indexed.borrow() < head {
+            self.fs.request_checkpoint();
+            self.indexed_through(head).await;
+        }
+    }
+
+    /// Shuts the gate if `error` shows that another writer has the volume.
+    pub fn heed(&self, error: &StoreError) {
+        if matches!(error, StoreError::Deposed) {
+            self.fs.log().gate().shut();
+        }
+    }
+
+    /// Counts neither time in which storage takes no writes, nor time in which the process was frozen.
+    async fn untroubled_seconds(&self, mut seconds: u32) {
         while seconds > 0 {
             tokio::time::sleep(SECOND).await;
-            seconds -= u32::from(self.index_has_room().unwrap_or(true));
+            seconds -= u32::from(self.medium.takes_writes());
         }
     }
 
@@ -69,6 +100,14 @@ impl Upkeep {
             self.checkpoint(None, false).await?;
             period.reset();
         }
+    }
+
+    pub async fn run_index(&self) {
+        // A start is quicker if its checkpoint does not have to race the compactor, but it may need it.
+        let _elapsed = timeout(SECOND, self.indexed.subscribe().changed()).await;
+        self.heed(&self.index.maintain().await);
+        // Any other error comes up again in this.
+        self.fs.request_checkpoint();
     }
 
     pub async fn run_ledger_clock(&self) {
@@ -94,54 +133,5 @@ impl Upkeep {
             self.fs.do_chores(&mut cx).await;
             tokio::task::yield_now().await;
         }
-    }
-
-    pub async fn run_provisioning(self: Arc<Self>, mut next: SegmentNo) {
-        let log = self.fs.log();
-        loop {
-            let seen = log.segment_turned.rings();
-            let upkeep = self.clone();
-            next =
-                tokio::task::spawn_blocking(move || upkeep.provision(next)).await.expect("provisioning does not panic");
-            let _elapsed = timeout(SECOND, log.segment_turned.rung_since(seen)).await;
-        }
-    }
-
-    /// Makes the segments from `next` on that the log will soon need, and returns the first that is still to be made.
-    pub fn provision(&self, mut next: SegmentNo) -> SegmentNo {
-        let log = self.fs.log();
-        let result = self.try_provision(&mut next);
-        if log.set_disk_full(!matches!(result, Ok(true))) {
-            let dir = self.segments.dir.display();
-            match result {
-                Ok(true) => tracing::info!("the disk of {dir} has room again"),
-                Ok(false) => {
-                    tracing::warn!("the disk of {dir} is nearly full; writes will fail with ENOSPC until it has room")
-                }
-                Err(error) => tracing::error!(error = &error as &dyn std::error::Error, "writes will fail with ENOSPC"),
-            }
-        }
-        next
-    }
-
-    /// Returns whether there was room.
-    fn try_provision(&self, next: &mut SegmentNo) -> Result<bool> {
-        let log = self.fs.log();
-        self.ballast.restore(self.segments.free_space()?)?;
-        let mut has_room = true;
-        while has_room && next.0 <= log.head().segment().0 + SPARE_SEGMENTS {
-            has_room = self.segments.free_space()? >= SEGMENT_LEN + self.headroom;
-            if has_room {
-                self.segments.create(*next, SEGMENT_LEN)?;
-                *next = next.next();
-                log.provisioned(*next);
-            }
-        }
-        log.take_finished().into_iter().try_for_each(|end| self.segments.trim(end))?;
-        Ok(has_room && self.index_has_room()?)
-    }
-
-    pub fn index_has_room(&self) -> Result<bool> {
-        Ok(self.segments.free_space()? >= self.headroom / 2)
     }
 }

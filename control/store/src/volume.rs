@@ -1,28 +1,24 @@
-//! Opening and closing a volume.
+//! An open volume, from its first checkpoint to its last.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, JoinSet};
-use zf_fs::{Filesystem, FsOptions, IndexedState};
-use zf_log::{Epoch, KeyRing, Log, LogOptions, SegmentNo};
+use tokio::task::JoinSet;
+use zf_fs::{Context, Filesystem, FsOptions};
+use zf_log::{Epoch, LogOptions, Readers, Storage};
 
-use crate::ballast::Ballast;
-use crate::disk::DiskLock;
-use crate::error::{Context, Result, StoreError};
-use crate::index::{EpochStart, Index};
-use crate::outside::Outside;
+use crate::collect::Collector;
+use crate::error::{Result, StoreError};
+use crate::index::Index;
+use crate::opening::Indexed;
 use crate::segments::Segments;
-use crate::upkeep::Upkeep;
-use crate::{header, recovery};
+use crate::upkeep::{Medium, Upkeep};
 
-/// Free space that is left for the index, beyond what one checkpoint may need.
-const LEAST_HEADROOM: u64 = 32 << 20;
-/// On a full disk the last checkpoint may never finish. The log has everything, so closing gives up on it.
-const FULL_DISK_PATIENCE: Duration = Duration::from_secs(5);
+/// While storage takes no writes the last checkpoint cannot finish. The log has everything, so closing gives up on it.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct VolumeOptions {
     pub log: LogOptions,
     pub fs: FsOptions,
@@ -30,67 +26,61 @@ pub struct VolumeOptions {
     pub index_memory: usize,
     /// The longest that a record which nobody syncs stays only in memory.
     pub flush_interval: Duration,
+    /// How long the volume must be quiet before garbage is collected thoroughly.
+    pub collect_after: Duration,
 }
 
-/// An open volume. The log is written by the engine, which must run from soon after `open` until `close`.
+/// An open volume. The log is written by the engine, which must run from soon after opening until `close`.
 pub struct Volume {
     upkeep: Arc<Upkeep>,
     epoch: Epoch,
+    readers: Arc<Readers>,
     stop_checkpoints: watch::Sender<bool>,
-    /// `None` once its failure has been reported.
-    checkpoints: Option<JoinHandle<Result<()>>>,
+    /// Empty once their failure has been reported.
+    checkpoints: JoinSet<Result<()>>,
+    /// The tasks that add to the log.
     chores: JoinSet<()>,
-    timers: JoinSet<()>,
-    _lock: DiskLock,
+    pub(crate) timers: JoinSet<()>,
+}
+
+/// A volume whose log has been replayed.
+pub(crate) struct Recovered {
+    pub fs: Arc<Filesystem>,
+    pub cx: Context,
+    pub index: Arc<Index>,
+    /// Its epochs end with ours.
+    pub indexed: Indexed,
+    pub segments: Arc<Segments>,
+    pub medium: Arc<dyn Medium>,
 }
 
 impl Volume {
-    /// Opens the volume in `path` and recovers it, or makes a new one if the directory is empty or missing.
-    pub async fn open(path: &Path, password: &str, options: VolumeOptions, outside: &Outside) -> Result<Self> {
-        let disk = &outside.disk;
-        disk.create_dir_durably(path)?;
-        let lock = disk.lock(path).cannot("lock", path)?.ok_or_else(|| StoreError::InUse(path.into()))?;
-        let master = header::open_or_create(path, password, outside)?;
-        let (log_dir, ballast) = (path.join("log"), Ballast::release(disk.clone(), path.join("ballast"))?);
-        disk.create_dir_durably(&log_dir)?;
-
-        let index = Arc::new(Index::open(&path.join("index"), master.clone(), options.index_memory, outside).await?);
-        let (head, mut epochs) = (index.head().await?, index.epochs().await?);
-        let previous = epochs.last().copied();
-        let start = EpochStart {
-            epoch: index.writer_epoch(),
-            first_segment: recovery::first_free_segment(&**disk, &log_dir, previous.as_ref(), &index)?,
-            salt: outside.entropy.salt(),
-        };
-        if start.epoch <= previous.map_or(Epoch(0), |previous| previous.epoch) || head.is_some() != previous.is_some() {
-            return Err(index.damaged("its manifest and its rows disagree"));
+    /// Begins the new epoch, and the upkeep.
+    pub(crate) async fn begin(recovered: Recovered, options: &VolumeOptions) -> Result<Self> {
+        let Recovered { fs, mut cx, index, indexed, segments, medium } = recovered;
+        let start = *indexed.epochs.0.last().expect("ours has been added");
+        if indexed.head.is_none() {
+            fs.format(&mut cx).await?;
         }
-        epochs.push(start);
+        fs.resume_chores(&mut cx).await?;
+        let token = indexed.head.filter(|head| head.lineage_is_intact).map_or(start.epoch.0.into(), |head| head.token);
+        let upkeep = Arc::new(Upkeep::new(fs, index, medium, token, options.log.sync_writes));
 
-        let keys = Arc::new(KeyRing::new(master, epochs.iter().map(|start| (start.epoch, start.salt))));
-        let (sync_writes, headroom) = (options.log.sync_writes, LEAST_HEADROOM + options.fs.backlog_memory as u64 / 4);
-        let log = Arc::new(Log::new(start.first_segment, &keys, options.log));
-        let state = head.as_ref().map_or_else(IndexedState::default, |head| head.state.clone());
-        let fs = Arc::new(Filesystem::new(&state, log, keys, index.clone(), outside.clock.clone(), options.fs));
-        let segments = Arc::new(Segments { disk: disk.clone(), dir: log_dir, epochs });
-        let token = head.filter(|head| head.lineage_is_intact).map_or(start.epoch.0.into(), |head| head.token);
-        let upkeep = Arc::new(Upkeep { fs, index, segments, ballast, headroom, token, sync_writes });
+        let (mut checkpoints, mut chores, mut timers) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+        let [for_index, for_checkpoints, for_chores, for_timers] = [(); 4].map(|()| upkeep.clone());
+        timers.spawn(async move { for_index.run_index().await });
+        // This is what ends the previous epoch: no later start looks at its tail again.
+        upkeep.checkpoint(Some(start), false).await?;
 
-        let mut cx = upkeep.fs.context();
-        recovery::recover(&upkeep, &mut cx, previous.map(|previous| (previous, state.position)), start).await?;
-        let unprovisioned = upkeep.provision(start.first_segment);
-
-        let (stop_checkpoints, stop) = watch::channel(false);
-        let (mut chores, mut timers) = (JoinSet::new(), JoinSet::new());
-        let [for_checkpoints, for_chores, for_timers] = [(); 3].map(|()| upkeep.clone());
-        let checkpoints = tokio::spawn(async move { for_checkpoints.run_checkpoints(stop).await });
+        let ((stop_checkpoints, stop), readers) = (watch::channel(false), Arc::<Readers>::default());
+        checkpoints.spawn(async move { for_checkpoints.run_checkpoints(stop).await });
         chores.spawn(async move { for_chores.run_chores(cx).await });
+        chores.spawn(Collector::new(upkeep.clone(), segments, readers.clone()).run(options.collect_after));
+        let flush_interval = options.flush_interval;
         timers.spawn(async move {
-            let provisioning = for_timers.clone().run_provisioning(unprovisioned);
-            tokio::join!(provisioning, for_timers.run_ledger_clock(), for_timers.run_flushes(options.flush_interval));
+            tokio::join!(for_timers.run_ledger_clock(), for_timers.run_flushes(flush_interval));
         });
-        let checkpoints = Some(checkpoints);
-        Ok(Self { upkeep, epoch: start.epoch, stop_checkpoints, checkpoints, chores, timers, _lock: lock })
+        Ok(Self { upkeep, epoch: start.epoch, readers, stop_checkpoints, checkpoints, chores, timers })
     }
 
     pub fn fs(&self) -> &Arc<Filesystem> {
@@ -106,17 +96,28 @@ impl Volume {
         self.upkeep.token
     }
 
-    pub fn segment_paths(&self) -> impl Fn(SegmentNo) -> PathBuf + Send + Sync + use<> {
-        let segments = self.upkeep.segments.clone();
-        move |segment| segments.path(segment)
+    pub fn storage(&self) -> Arc<dyn Storage> {
+        self.upkeep.medium.clone()
     }
 
-    /// Returns if the volume can no longer be kept up. It should then be closed, which loses nothing.
+    pub fn readers(&self) -> Arc<Readers> {
+        self.readers.clone()
+    }
+
+    /// Returns once another writer has taken the volume. Nothing is answered then, and nothing more can be stored.
+    pub async fn deposed(&self) -> StoreError {
+        self.upkeep.fs.log().gate().until_shut().await;
+        StoreError::Deposed
+    }
+
+    /// Returns if the volume can no longer be kept up. Unless it is deposed it should be closed, which loses nothing.
     pub async fn failure(&mut self) -> StoreError {
-        let Some(checkpoints) = &mut self.checkpoints else { return std::future::pending().await };
-        let result = checkpoints.await;
-        self.checkpoints = None;
-        result.expect("checkpoints do not panic").expect_err("checkpoints end only when asked")
+        tokio::select! {
+            () = self.upkeep.fs.log().gate().until_shut() => StoreError::Deposed,
+            Some(result) = self.checkpoints.join_next() => {
+                result.expect("checkpoints do not panic").expect_err("checkpoints end only when asked")
+            }
+        }
     }
 
     /// Call before the engine stops: from here on only its requests add to the log.
@@ -126,19 +127,19 @@ impl Volume {
 
     /// Call after the engine has stopped, and with that made the log durable.
     pub async fn close(mut self) -> Result<()> {
-        self.timers.shutdown().await;
         self.stop_checkpoints.send_replace(true);
-        let Some(checkpoints) = self.checkpoints.take() else { return Ok(()) };
         let last = async {
-            checkpoints.await.expect("checkpoints do not panic")?;
+            let Some(checkpoints) = self.checkpoints.join_next().await else { return Ok(()) };
+            checkpoints.expect("checkpoints do not panic")?;
             self.upkeep.checkpoint(None, true).await?;
+            self.timers.shutdown().await;
             self.upkeep.index.close().await
         };
-        // The disk may also fill while the checkpoint is under way.
+        // The trouble may also begin while the checkpoint is under way.
         let gives_up = async {
             loop {
-                tokio::time::sleep(FULL_DISK_PATIENCE).await;
-                if !self.upkeep.index_has_room().unwrap_or(false) {
+                tokio::time::sleep(CLOSING_PATIENCE).await;
+                if !self.upkeep.medium.takes_writes() {
                     break;
                 }
             }
@@ -146,7 +147,7 @@ impl Volume {
         tokio::select! {
             result = last => result,
             () = gives_up => {
-                tracing::warn!("the disk has no room for the index; everything is in the log, which the next start replays");
+                tracing::warn!("the index cannot be stored now; everything is in the log, which the next start replays");
                 Ok(())
             }
         }

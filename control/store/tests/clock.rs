@@ -41,6 +41,7 @@ fn options() -> VolumeOptions {
         },
         index_memory: MEMORY,
         flush_interval: Duration::from_secs(30),
+        collect_after: Duration::from_secs(5),
     }
 }
 
@@ -50,7 +51,7 @@ async fn a_volume_opens_after_the_clock_has_gone_back() {
     for (epoch, years) in (1..).zip([1, 0, -50, 0]) {
         let outside =
             Outside { clock: Arc::new(YearsAhead(years)), entropy: entropy.clone(), disk: Arc::new(HostDisk) };
-        let mut volume = Volume::open(dir.path(), "a password", options(), &outside).await.unwrap();
+        let mut volume = Volume::in_directory(dir.path(), "a password", &options(), &outside).await.unwrap();
         assert_eq!((volume.epoch().0, volume.token()), (epoch, 1));
         volume.stop_chores().await;
         volume.close().await.unwrap();

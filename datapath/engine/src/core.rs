@@ -95,7 +95,7 @@ impl<R: Ring> Core<R> {
             number,
             ring,
             waker,
-            worker: Worker::new(shared.clone()),
+            worker: Worker::new(number, shared.clone()),
             disk: SegmentIo::new(shared.clone()),
             spinner: Spinner::default(),
             resting: (0..listeners.len()).map(Token).collect(),
@@ -125,7 +125,7 @@ impl<R: Ring> Core<R> {
                 return Ok(());
             }
             self.settle_touched();
-            self.disk.start(&mut self.ring, &mut self.worker.fetches);
+            self.disk.start(&mut self.ring, &mut self.worker);
 
             let timeout = self.timeout(now);
             self.ring.wait(timeout, &mut done).map_err(CoreError::Ring)?;
@@ -185,7 +185,7 @@ impl<R: Ring> Core<R> {
                 self.clients[token.0].connection.sent(result, parts, &mut self.worker);
                 self.touch(token.0);
             }
-            Done::Opened(file) => self.disk.opened(&mut self.ring, token, file)?,
+            Done::Opened(file) => self.disk.opened(&mut self.ring, token, file, &mut self.worker)?,
             Done::Read(result, buffer) => self.disk.read(token, result, buffer, &mut self.worker),
             Done::Written(result, parts) => self.disk.written(&mut self.ring, result, parts)?,
         }
@@ -306,7 +306,8 @@ impl<R: Ring> Core<R> {
         for listener in self.resting.drain(..) {
             self.ring.submit(listener, Op::Accept { listener: self.listeners[listener.0].clone() });
         }
-        self.disk.retry(&mut self.ring);
+        self.disk.tick(&mut self.ring);
+        self.worker.tick();
         self.for_each_connection(Connection::tick);
 
         let busy = self.clients.iter_mut().map(|(_, client)| usize::from(mem::take(&mut client.is_busy))).sum();
@@ -330,7 +331,6 @@ impl<R: Ring> Core<R> {
             }
             self.settle_touched();
             if self.clients.is_empty() {
-                self.worker.fetches.clear();
                 // Each core flushes what was in the log when it went quiet, so the last of them flushes everything.
                 let through = self.shared.log.head();
                 self.shared.log.want_durable(through);

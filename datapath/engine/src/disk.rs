@@ -1,8 +1,8 @@
 //! One core's traffic with the segment files: the log's batches, and reads of frames.
 //!
-//! Whichever core finds a batch due writes it, so an fsync is answered by the core that received it.
+//! Whichever core finds a batch due writes it, so an fsync is answered by the core that received it. With a bucket the
+//! files are the disk cache's and are only read, and batches are handed over for upload.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, mem};
@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use rustix::io::Errno;
 use slab::Slab;
-use zf_log::{Batch, SegmentNo, aligned_buffer};
+use zf_log::{Batch, Position, SegmentNo, aligned_buffer};
 
 use crate::engine::Shared;
 use crate::reads::Fetch;
@@ -43,6 +43,7 @@ pub(crate) struct SegmentIo<H> {
     writable: Option<(SegmentNo, H)>,
     /// What is left to write of the batch that this core has taken.
     batch: Option<Batch>,
+    batch_start: Position,
     batch_rests: bool,
 }
 
@@ -62,13 +63,14 @@ impl<H: Clone> SegmentIo<H> {
             has_queue: false,
             writable: None,
             batch: None,
+            batch_start: Position::default(),
             batch_rests: false,
         }
     }
 
-    /// Whether the kernel may still be using a buffer. Closing a ring does not wait for that.
+    /// Whether another core may wait for a read of ours, or the kernel be using a buffer, which closing a ring ignores.
     pub fn is_busy(&self) -> bool {
-        self.batch.is_some() || self.read_count > 0
+        self.batch.is_some() || self.read_count > 0 || self.has_queue
     }
 
     /// Whether reads are being held back.
@@ -77,18 +79,24 @@ impl<H: Clone> SegmentIo<H> {
     }
 
     #[inline]
-    pub fn start(&mut self, ring: &mut impl Ring<Handle = H>, fetches: &mut VecDeque<Fetch>) {
-        if let Some(batch) = self.shared.log.next_batch() {
-            self.batch = Some(batch);
-            self.write(ring);
+    pub fn start(&mut self, ring: &mut impl Ring<Handle = H>, worker: &mut Worker) {
+        while let Some(batch) = self.shared.log.next_batch() {
+            match self.shared.storage.remote() {
+                Some(bucket) => bucket.upload(batch),
+                None => {
+                    (self.batch_start, self.batch) = (batch.start, Some(batch));
+                    self.write(ring);
+                }
+            }
         }
-        while let Some(fetch) =
-            fetches.pop_front_if(|_| self.read_count < MAX_READS && self.shared.jobs.len() < MAX_JOBS)
+        while self.read_count < MAX_READS
+            && self.shared.jobs.len() < MAX_JOBS
+            && let Some(fetch) = worker.fetches.pop_front().or_else(|| worker.fetches_ahead.pop_front())
         {
             self.read_count += 1;
             self.fetch(ring, fetch);
         }
-        self.has_queue = !fetches.is_empty();
+        self.has_queue = worker.fetches.len() + worker.fetches_ahead.len() > 0;
     }
 
     pub fn opened(
@@ -96,6 +104,7 @@ impl<H: Clone> SegmentIo<H> {
         ring: &mut impl Ring<Handle = H>,
         token: Token,
         file: io::Result<H>,
+        worker: &mut Worker,
     ) -> Result<(), DiskError> {
         if token == WRITE_TOKEN {
             match file {
@@ -112,46 +121,43 @@ impl<H: Clone> SegmentIo<H> {
                 self.readable.insert(segment, File::Open(file));
                 fetches.into_iter().for_each(|fetch| self.fetch(ring, fetch));
             }
-            Err(error) => fetches.into_iter().for_each(|fetch| self.read_failed(fetch, &error)),
+            Err(error) => {
+                let (kind, error) = (error.kind(), Arc::new(error));
+                self.read_count -= fetches.len();
+                fetches.into_iter().for_each(|fetch| fetch.done(Err(io::Error::new(kind, error.clone())), worker));
+            }
         }
         Ok(())
     }
 
     fn fetch(&mut self, ring: &mut impl Ring<Handle = H>, fetch: Fetch) {
-        let segment = fetch.start.segment();
+        let segment = fetch.span.start.segment();
         match self.readable.get_mut(&segment) {
             Some(File::Open(file)) => {
-                let (offset, len) = (fetch.start.offset(), fetch.len);
+                let (offset, len) = (fetch.span.start.offset(), fetch.span.len);
                 let token = Token(self.reads.insert(fetch));
                 ring.submit(token, Op::Read { file: file.clone(), offset, len, buffer: aligned_buffer(len) });
             }
             Some(File::Opening(fetches)) => fetches.push(fetch),
             None => {
                 if self.readable.len() >= MAX_OPEN_FILES {
-                    self.readable.retain(|_, file| matches!(file, File::Opening(_)));
+                    self.close_readable();
                 }
                 self.readable.insert(segment, File::Opening(vec![fetch]));
-                let path = (self.shared.segment_paths)(segment);
-                ring.submit(Token(segment.0 as usize), Op::Open { path, mode: FileMode::Read });
+                let storage = &self.shared.storage;
+                let mode = if storage.remote().is_some() { FileMode::BufferedRead } else { FileMode::Read };
+                ring.submit(Token(segment.0 as usize), Op::Open { path: storage.path(segment), mode });
             }
         }
     }
 
     pub fn read(&mut self, token: Token, result: io::Result<usize>, buffer: BytesMut, worker: &mut Worker) {
-        let fetch = self.reads.remove(token.0);
-        match result {
-            Ok(_) => {
-                self.read_count -= 1;
-                fetch.fetched(&buffer.freeze(), worker);
-            }
-            Err(error) => self.read_failed(fetch, &error),
-        }
+        self.read_count -= 1;
+        self.reads.remove(token.0).done(result.map(|_| buffer.freeze()), worker);
     }
 
-    fn read_failed(&mut self, fetch: Fetch, error: &io::Error) {
-        tracing::error!("cannot read {}: {error}", (self.shared.segment_paths)(fetch.start.segment()).display());
-        self.read_count -= 1;
-        fetch.failed(&self.shared);
+    fn close_readable(&mut self) {
+        self.readable.retain(|_, file| matches!(file, File::Opening(_)));
     }
 
     fn batch(&mut self) -> &mut Batch {
@@ -166,7 +172,7 @@ impl<H: Clone> SegmentIo<H> {
                 Op::Write { file, offset: start.offset(), parts: take_front(&mut self.batch().blocks) },
             );
         } else {
-            let path = (self.shared.segment_paths)(start.segment());
+            let path = self.shared.storage.path(start.segment());
             ring.submit(WRITE_TOKEN, Op::Open { path, mode: FileMode::DurableWrite });
         }
     }
@@ -190,7 +196,7 @@ impl<H: Clone> SegmentIo<H> {
         }
         if batch.blocks.is_empty() {
             self.batch = None;
-            self.shared.log.batch_durable();
+            self.shared.log.batch_stored(self.batch_start);
         } else {
             self.write(ring);
         }
@@ -201,7 +207,7 @@ impl<H: Clone> SegmentIo<H> {
     /// set aside, on a filesystem that copies on write. After any other error the disk's state is unknown.
     fn write_failed(&mut self, source: io::Error) -> Result<(), DiskError> {
         let segment = self.batch().start.segment();
-        let error = DiskError { path: (self.shared.segment_paths)(segment), source };
+        let error = DiskError { path: self.shared.storage.path(segment), source };
         match Errno::from_io_error(&error.source) {
             Some(
                 Errno::NOSPC
@@ -222,9 +228,11 @@ impl<H: Clone> SegmentIo<H> {
         }
     }
 
-    pub fn retry(&mut self, ring: &mut impl Ring<Handle = H>) {
+    pub fn tick(&mut self, ring: &mut impl Ring<Handle = H>) {
+        // A file that has been collected or evicted keeps its space for as long as it is open.
+        self.close_readable();
+        self.writable.take_if(|(segment, _)| *segment < self.shared.log.gate().durable().segment());
         if mem::take(&mut self.batch_rests) {
-            self.readable.retain(|_, file| matches!(file, File::Opening(_)));
             self.write(ring);
         }
     }

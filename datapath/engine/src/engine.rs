@@ -1,7 +1,6 @@
 //! Starting and stopping the cores, and what they share.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -10,22 +9,20 @@ use std::{io, process};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use zf_fs::{Filesystem, LockTable};
-use zf_log::{Epoch, Log, SegmentNo};
+use zf_log::{Epoch, Log, Readers, Storage};
 
 use crate::balance::CoreState;
 use crate::budget::Budget;
 use crate::core::{Arrivals, Core};
 use crate::jobs::Jobs;
-use crate::reads::FrameCache;
+use crate::reads::{AheadBudget, Frames};
 use crate::ring::Ring;
-
-/// Where the store keeps each segment.
-pub type SegmentPaths = Arc<dyn Fn(SegmentNo) -> PathBuf + Send + Sync>;
 
 /// What the engine serves.
 pub struct Served {
     pub fs: Arc<Filesystem>,
-    pub segment_paths: SegmentPaths,
+    pub storage: Arc<dyn Storage>,
+    pub readers: Arc<Readers>,
     pub lineage: Lineage,
 }
 
@@ -59,9 +56,11 @@ pub(crate) struct Shared {
     pub log: Arc<Log>,
     pub lineage: Lineage,
     pub ignore_fsync: bool,
-    pub segment_paths: SegmentPaths,
+    pub storage: Arc<dyn Storage>,
+    pub readers: Arc<Readers>,
     pub locks: LockTable,
-    pub frames: FrameCache,
+    pub frames: Frames,
+    pub ahead: AheadBudget,
     pub budget: Budget,
     pub jobs: Jobs,
     pub cores: Box<[CoreState]>,
@@ -85,13 +84,15 @@ impl Engine {
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
         let shared = Arc::new(Shared {
+            frames: Frames::new(options.data_memory, volume.fs.log().clone()),
+            ahead: AheadBudget::new(options.data_memory, volume.storage.remote().is_some()),
             log: volume.fs.log().clone(),
             fs: volume.fs,
             lineage: volume.lineage,
             ignore_fsync: options.ignore_fsync,
-            segment_paths: volume.segment_paths,
+            storage: volume.storage,
+            readers: volume.readers,
             locks: LockTable::default(),
-            frames: FrameCache::new(options.data_memory),
             budget: Budget::new(options.request_memory),
             jobs: Jobs::default(),
             cores: (0..options.cores).map(|_| CoreState::default()).collect(),

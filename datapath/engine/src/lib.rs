@@ -18,5 +18,5 @@ mod session;
 mod spin;
 mod worker;
 
-pub use engine::{Engine, EngineOptions, Lineage, SegmentPaths, Served, StartError};
+pub use engine::{Engine, EngineOptions, Lineage, Served, StartError};
 pub use listen::{Endpoint, ListenError, Listener};

@@ -6,17 +6,22 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use zf_fs::{Context, Piece, Pins};
-use zf_log::{Opener, Payload};
+use zf_log::{Opener, Payload, ReadPin};
 
 use crate::engine::Shared;
-use crate::reads::{Fetch, SlicedRead};
+use crate::reads::{Fetch, SlicedRead, Streams};
 
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
+    pub core: usize,
     pub cx: Context,
     pub opener: Opener,
     /// Reads that are waiting to go to the disk.
     pub fetches: VecDeque<Fetch>,
+    pub fetches_ahead: VecDeque<Fetch>,
+    pub streams: Streams,
+    /// Covers all that the core looks up until its next tick, so that a request need not take one.
+    pub read_pin: ReadPin,
     /// Belongs to the request being run, like the context's pins.
     pub sliced_read: Option<Box<SlicedRead>>,
 
@@ -46,11 +51,20 @@ impl Worker {
         self.sliced_read = None;
     }
 
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn tick(&mut self) {
+        self.read_pin = self.shared.readers.pin();
+        self.streams.tick();
+    }
+
+    pub fn new(core: usize, shared: Arc<Shared>) -> Self {
         Self {
+            core,
             cx: shared.fs.context(),
             opener: Opener::new(shared.fs.keys().clone()),
             fetches: VecDeque::new(),
+            fetches_ahead: VecDeque::new(),
+            streams: Streams::default(),
+            read_pin: shared.readers.pin(),
             sliced_read: None,
             payload: Payload::default(),
             pieces: Vec::new(),

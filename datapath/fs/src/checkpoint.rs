@@ -30,7 +30,7 @@ pub struct IndexedState {
     /// The index reflects all records before this position and none after.
     pub position: Position,
     pub(crate) generation: Generation,
-    pub(crate) usage: Usage,
+    pub usage: Usage,
     /// For each shard of the ledger, the generations that have a chunk of receipts.
     pub(crate) receipts: Vec<Vec<Generation>>,
 }
@@ -46,6 +46,11 @@ impl Filesystem {
     /// Waits until enough has changed that a checkpoint should begin.
     pub async fn checkpoint_due(&self) {
         self.backlog.became_due.until(|| self.backlog.is_due()).await;
+    }
+
+    /// Makes a checkpoint due now.
+    pub fn request_checkpoint(&self) {
+        self.backlog.make_due();
     }
 
     pub fn has_unindexed_changes(&self) -> bool {

@@ -181,6 +181,7 @@ impl Filesystem {
                 self.chores.replace(ino, |old| Some(Chore { failure, ..old? }));
             }
             self.log.progress.ring();
+            self.log.wake_writer_if_due();
         }
     }
 }

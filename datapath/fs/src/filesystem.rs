@@ -21,6 +21,7 @@ use crate::outside::{Clock, Index};
 use crate::pages::{Cache, Fill, INODES_PER_PAGE};
 use crate::txn::Txn;
 
+#[derive(Clone)]
 pub struct FsOptions {
     /// The most bytes of file data, not counting holes.
     pub quota: Option<u64>,
@@ -125,7 +126,7 @@ impl Filesystem {
         Self {
             cache: Arc::new(Cache::new(options.page_memory, state.generation, index.clone(), log.clone())),
             ledger: Ledger::new(&state.receipts, options.filter_memory, index, log.clone()),
-            backlog: Backlog::new(options.backlog_memory, log.head()),
+            backlog: Backlog::new(options.backlog_memory, log.clone()),
             chores: ChoreQueue::default(),
             epoch: keys.epoch(),
             next_ino: AtomicU64::new(InodeId::range_of(keys.epoch()).start),
@@ -187,7 +188,7 @@ impl Filesystem {
             cx.depends_on = self.log.head();
             return recorded.into_result();
         }
-        if self.backlog.is_full(self.log.head()) {
+        if self.backlog.is_full() {
             return Err(self.log.refusal().into());
         }
         let result = Txn::run(self, cx, |txn| {
@@ -200,14 +201,22 @@ impl Filesystem {
         }
         if let Some(ledger) = &mut ledger {
             match result {
-                Ok(outcome) => self.backlog.add(ledger.record(outcome), Position::default()),
+                Ok(outcome) => self.backlog.add(ledger.record(outcome)),
                 // A retry deserves another attempt.
                 Err(Error::Stall | Error::Errno(Errno::IO)) => {}
                 // A refusal changed nothing, so it needs no record: if a crash loses it, the retry is the only attempt.
-                Err(Error::Errno(errno)) => self.backlog.add(ledger.record(errno.into()), Position::default()),
+                Err(Error::Errno(errno)) => self.backlog.add(ledger.record(errno.into())),
             }
         }
         result
+    }
+
+    /// Starts reading the inodes that `records` change, so that their replay need not wait for one after another.
+    pub fn prefetch(&self, cx: &mut Context, records: &[ScannedRecord<Body>]) {
+        for change in records.iter().flat_map(|record| &record.body.changes) {
+            let _stall = Txn::run(self, cx, |txn| txn.stored_inode(change.ino).map(drop));
+            cx.pins.clear();
+        }
     }
 
     /// Applies a record from the log of an earlier run.
@@ -275,7 +284,8 @@ impl Filesystem {
         self.options.quota
     }
 
-    pub(crate) fn stored_usage(&self) -> Usage {
+    /// Counts unlinked files until they are gone.
+    pub fn stored_usage(&self) -> Usage {
         Usage { bytes: self.used_bytes.load(Relaxed), inodes: self.used_inodes.load(Relaxed) }
     }
 

@@ -7,6 +7,7 @@
 
 mod access;
 mod attrs;
+mod audit;
 mod backlog;
 mod change;
 mod checkpoint;
@@ -19,10 +20,12 @@ mod name;
 mod ops;
 mod outside;
 mod pages;
+mod survey;
 mod txn;
 
 pub use access::{Access, Credentials};
 pub use attrs::{Attrs, Cookie, InodeId, Kind, Link, Stat, Timestamp};
+pub use audit::{Fault, Findings};
 pub use change::Body;
 pub use checkpoint::{Checkpoint, Generation, IndexedState};
 pub use chores::Release;
@@ -33,4 +36,5 @@ pub use locks::{LockOwner, LockTable, RangeLock};
 pub use name::{MAX_NAME_LEN, Name};
 pub use ops::{Allocation, Expect, Listed, MAX_XATTR_LEN, NewNode, Piece, SetAttrs, SetTime, XattrMode};
 pub use outside::{BoxFuture, Cause, Clock, Index, IndexKey, SystemClock};
+pub use survey::{Leaf, PAGE_ROWS, survey};
 pub use txn::Txn;

@@ -30,6 +30,10 @@ impl IndexKey {
         key[9..].copy_from_slice(&minor.to_be_bytes());
         Self(key)
     }
+
+    pub(crate) fn major(&self) -> u64 {
+        u64::from_be_bytes(*self.0[1..].first_chunk().expect("a key has two numbers"))
+    }
 }
 
 pub trait Clock: Send + Sync {

@@ -159,7 +159,7 @@ impl<'a> Txn<'a> {
         self.cx.depends_on = placed.end;
         let dirtied = self.apply(payload.frames(), placed);
         // In memory a change takes up to twice its size in the log.
-        fs.backlog.add(dirtied + 2 * metadata_len, placed.end);
+        fs.backlog.add(dirtied + 2 * metadata_len);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use zf_fs::{
     BoxFuture, Cause, Clock, Context, Credentials, Errno, Expect, Filesystem, FsOptions, Index, IndexKey, IndexedState,
     InodeId, Kind, NewNode, OpId, Operation, Outcome, Release, Timestamp, Txn,
 };
-use zf_log::{Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentNo};
+use zf_log::{Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentKind, SegmentNo};
 
 #[derive(Default)]
 struct World {
@@ -60,7 +60,7 @@ impl Rig {
         let world = Arc::new(World::default());
         let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
         let options = LogOptions { sync_writes: false, unwritten_limit: 1 << 20, window_len: 1 << 20 };
-        let log = Arc::new(Log::new(SegmentNo(0), &keys, options));
+        let log = Arc::new(Log::new(SegmentKind::File, SegmentNo(0), &keys, options));
         log.provisioned(SegmentNo(1));
         let options = FsOptions {
             quota: None,

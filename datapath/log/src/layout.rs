@@ -72,8 +72,8 @@ impl RecordHeader {
 
 /// Ends a batch, in the last bytes of a block, where it can be found without parsing what precedes it.
 pub(crate) struct Trailer {
-    /// Where the batch starts in the segment. Everything before was durable when the batch was written.
-    pub synced_offset: u32,
+    /// Everything before this was durable when the batch was written.
+    pub synced: Position,
     pub ends_segment: bool,
     /// Authenticates the tags of the batch's records in order: they are sealed before they have a position.
     order: (Counter, [u8; TAG_LEN]),
@@ -81,18 +81,18 @@ pub(crate) struct Trailer {
 
 impl Trailer {
     pub const LEN: usize = Self::BODY_LEN + 8 + TAG_LEN;
-    const BODY_LEN: usize = 1 + 4 + 8 + TAG_LEN;
+    const BODY_LEN: usize = 1 + 8 + 8 + TAG_LEN;
 
     /// Where the trailer goes in a segment, after records that end at `offset`.
     pub fn offset_after(offset: usize) -> usize {
         (offset + Self::LEN).next_multiple_of(BLOCK_LEN) - Self::LEN
     }
 
-    pub fn seal(lane: &mut Lane, start: Position, at: Position, ends_segment: bool, tags: &[u8]) -> [u8; Self::LEN] {
+    pub fn seal(lane: &mut Lane, synced: Position, at: Position, ends_segment: bool, tags: &[u8]) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
         let mut body = &mut bytes[..Self::BODY_LEN];
         body.put_u8(if ends_segment { LAST_TRAILER } else { TRAILER });
-        body.put_u32_le(start.offset() as u32);
+        body.put_u64_le(synced.0);
         sign(lane, tags, body);
         let signed = Self::signed_bytes(&bytes, at);
         sign(lane, &signed, &mut bytes[Self::BODY_LEN..]);
@@ -107,7 +107,7 @@ impl Trailer {
             LAST_TRAILER => true,
             _ => return None,
         };
-        let trailer = Self { ends_segment, synced_offset: input.get_u32_le(), order: take_signature(&mut input) };
+        let trailer = Self { ends_segment, synced: Position(input.get_u64_le()), order: take_signature(&mut input) };
         verify(key, &Self::signed_bytes(bytes, at), take_signature(&mut input)).then_some(trailer)
     }
 

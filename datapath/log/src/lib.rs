@@ -1,7 +1,7 @@
 //! The log: one ordered stream in which every mutation is one record.
 //!
 //! A [`Sealer`] turns file data into frames and metadata into a record, outside any shared lock. [`Log::append`]
-//! gives the record its [`Position`]. Whoever drives the disk takes [`Batch`]es and reports them durable, which moves
+//! gives the record its [`Position`]. Whoever drives storage takes [`Batch`]es and reports them stored, which moves
 //! the [`Gate`]. After a restart, [`SegmentScan`] reads the records back. Nothing here does I/O.
 
 mod aligned;
@@ -16,6 +16,8 @@ mod log;
 mod position;
 mod scan;
 mod seal;
+mod storage;
+mod tail;
 mod window;
 
 pub use aligned::{BLOCK_LEN, aligned_buffer};
@@ -26,7 +28,9 @@ pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
 pub use gate::{Gate, Need};
 pub use keys::{KeyRing, MasterKey, Purpose, Salt};
 pub use layout::{FORMAT_VERSION, UnknownVersion};
-pub use log::{Batch, Effect, Log, LogOptions, Placed, REMOVAL_SPACE, Refusal};
+pub use log::{Batch, Effect, Log, LogOptions, Placed, REMOVAL_SPACE, Refusal, Traffic};
 pub use position::{Epoch, Position, SEGMENT_LEN, SegmentNo};
 pub use scan::{ScanError, ScannedRecord, SegmentScan};
 pub use seal::{Record, Sealer};
+pub use storage::{Reach, ReadPin, Readers, Remote, Span, Storage, Urgency};
+pub use tail::SegmentKind;

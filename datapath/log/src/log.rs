@@ -1,40 +1,32 @@
-//! The log's tail: assigns positions, forms batches, and keeps count of what the disk has.
+//! The log as all threads see it: admits records, hands out batches, and moves the gate.
 //!
-//! One batch is on its way to the disk at a time, and the next forms from whatever arrives meanwhile. A record is
-//! accepted only if disk space is already set aside for it, so a full disk refuses writes and never loses one.
+//! A record goes into a file only if disk space is already set aside for it, so a full disk refuses writes and never
+//! loses one.
 
-use std::collections::VecDeque;
 use std::mem;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{LazyLock, OnceLock};
 use std::task::Waker;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::aligned::{BLOCK_LEN, aligned_blocks};
+use crate::aligned::BLOCK_LEN;
 use crate::bell::Bell;
 use crate::gate::Gate;
-use crate::keys::{KeyRing, Lane, TAG_LEN};
-use crate::layout::{FORMAT_VERSION, SEGMENT_MAGIC, Trailer};
+use crate::keys::KeyRing;
 use crate::position::{Position, SEGMENT_LEN, SegmentNo};
 use crate::seal::Record;
-use crate::window::Window;
+use crate::tail::{MOST_ZEROES, SegmentKind, Tail};
 
 /// Records end below this offset, which leaves room for their trailer and for the one that ends the segment.
 const RECORDS_END: u64 = SEGMENT_LEN - 3 * BLOCK_LEN as u64;
 /// The end of the last available segment is kept for removals, so that a full volume can still be tidied.
 const REMOVAL_RESERVE: u64 = 1 << 20;
-/// A batch this long is written without anybody asking.
-const EAGER_BATCH_LEN: u64 = 1 << 20;
-/// A batch this long is closed even while the disk is busy, which bounds what an fsync waits behind.
-const FULL_BATCH_LEN: u64 = 4 << 20;
-/// Batches up to this length are worth zeroing ahead for.
-const SMALL_BATCH_LEN: u64 = 64 << 10;
-const MOST_ZEROES: usize = 2 << 20;
 /// The disk space that [`Log::provisioned_for_removals`] stands for: the records, their trailer and zeroes after it.
 pub const REMOVAL_SPACE: u64 = REMOVAL_RESERVE + (BLOCK_LEN + MOST_ZEROES) as u64;
 
+#[derive(Clone)]
 pub struct LogOptions {
     /// Commit records only once they are durable.
     pub sync_writes: bool,
@@ -45,54 +37,50 @@ pub struct LogOptions {
 }
 
 pub struct Log {
-    tail: Mutex<Tail>,
+    state: Mutex<State>,
     gate: Gate,
+    kind: SegmentKind,
     options: LogOptions,
     /// The end of the newest record.
     newest: AtomicU64,
+    /// The bytes of all records so far. Positions do not tell, since they skip the unused end of each segment.
+    appended: AtomicU64,
     /// Lets cores ask [`Log::next_batch`] on every turn without taking the lock.
     batch_due: AtomicBool,
     disk_full: AtomicBool,
     writer: OnceLock<Waker>,
     /// Rings when a request that had to wait may be able to go on.
     pub progress: Bell,
-    /// Rings when a segment has been begun or finished.
+    /// Rings when a segment's file has been begun or finished.
     pub segment_turned: Bell,
 }
 
-struct Tail {
-    window: Window,
-    lane: Lane,
-    /// Where the open batch starts, and the tags of its records.
-    batch_start: Position,
-    tags: Vec<u8>,
-    closed: VecDeque<Span>,
-    writing: bool,
+struct State {
+    tail: Tail,
+    records: u64,
+    syncs: u64,
     /// The disk has no room for the batch being written, although room was set aside.
     write_refused: bool,
-    /// Somebody waits for the log to be durable up to here.
-    wanted: Position,
-    /// The segments below this one exist on the disk at full size.
+    /// The segments below this one can be written at full size.
     provisioned: SegmentNo,
     /// Removals may go up to here even before the first segment exists at full size.
     removals_end: Position,
-    /// The ends of segments that are complete and durable.
-    finished: Vec<Position>,
-    zeroed: Position,
-    small_batches: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Span {
-    start: Position,
-    end: Position,
-    ends_segment: bool,
 }
 
 /// One durable write: `blocks` go to the segment and offset of `start`.
 pub struct Batch {
     pub start: Position,
     pub blocks: Vec<Bytes>,
+}
+
+/// How busy the log is, for background work that should keep out of the way. The counts only grow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub records: u64,
+    /// How often somebody has waited for durability.
+    pub syncs: u64,
+    /// The bytes that are not durable at this moment.
+    pub unwritten: u64,
 }
 
 /// What a record does to the volume's contents.
@@ -117,30 +105,24 @@ pub enum Refusal {
 }
 
 impl Log {
-    /// A log that continues at `first`. It accepts nothing until [`Log::provisioned`] says that the segment exists.
-    pub fn new(first: SegmentNo, keys: &KeyRing, options: LogOptions) -> Self {
+    /// A log that continues at `first`. Files accept nothing until [`Log::provisioned`] says that they exist.
+    pub fn new(kind: SegmentKind, first: SegmentNo, keys: &KeyRing, options: LogOptions) -> Self {
         let start = first.start();
-        let mut tail = Tail {
-            window: Window::new(start),
-            lane: keys.lane(),
-            batch_start: start,
-            tags: Vec::new(),
-            closed: VecDeque::new(),
-            writing: false,
+        let state = State {
+            tail: Tail::new(kind, first, keys.lane(), options.unwritten_limit as u64),
+            records: 0,
+            syncs: 0,
             write_refused: false,
-            wanted: start,
-            provisioned: first,
+            provisioned: if kind == SegmentKind::File { first } else { SegmentNo(u64::MAX) },
             removals_end: start,
-            finished: Vec::new(),
-            zeroed: start,
-            small_batches: 0,
         };
-        tail.begin_segment(first);
         Self {
-            tail: Mutex::new(tail),
+            state: Mutex::new(state),
             gate: Gate::new(start, options.sync_writes),
+            kind,
             options,
             newest: AtomicU64::new(start.0),
+            appended: AtomicU64::new(0),
             batch_due: AtomicBool::new(false),
             disk_full: AtomicBool::new(false),
             writer: OnceLock::new(),
@@ -153,42 +135,56 @@ impl Log {
         &self.gate
     }
 
+    pub fn kind(&self) -> SegmentKind {
+        self.kind
+    }
+
     /// The end of the newest record.
     pub fn head(&self) -> Position {
         Position(self.newest.load(Ordering::Acquire))
     }
 
+    /// The bytes of all the records that this process has appended.
+    pub fn appended(&self) -> u64 {
+        self.appended.load(Ordering::Relaxed)
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let state = self.state.lock();
+        Traffic { records: state.records, syncs: state.syncs, unwritten: state.tail.unwritten_len() }
+    }
+
     pub fn append(&self, record: &Record<'_>, effect: Effect) -> Result<Placed, Refusal> {
-        let most_len = (record.head.len() + BLOCK_LEN + record.payload.stored_len()) as u64;
+        let len = (record.head.len() + record.payload.stored_len()) as u64;
+        let most_len = len + BLOCK_LEN as u64;
         assert!(most_len < SEGMENT_LEN / 2, "a record fits a fresh segment");
 
-        let mut tail = self.tail.lock();
-        let head = tail.window.head();
-        if head.since(self.gate.durable()) > self.options.unwritten_limit as u64 && tail.is_behind() {
-            tail.wanted = self.head();
-            self.note_due(&tail);
-            self.wake_writer();
-            return Err(if tail.write_refused { Refusal::DiskFull } else { Refusal::Busy });
+        let mut state = self.state.lock();
+        if state.tail.unwritten_len() > self.options.unwritten_limit as u64 {
+            state.tail.hurry();
+            if self.note_due(&state) {
+                self.wake_writer();
+            }
+            return Err(if state.write_refused { Refusal::DiskFull } else { Refusal::Busy });
         }
-        let next = head.segment().next();
-        let has_next = next < tail.provisioned;
+        let head = state.tail.window.head();
+        let has_next = head.segment().next() < state.provisioned;
         let reserve = if has_next || effect == Effect::Shrinks { 0 } else { REMOVAL_RESERVE };
-        let has_space = head.segment() < tail.provisioned
-            || (effect == Effect::Shrinks && head.0 + most_len <= tail.removals_end.0);
+        let has_space = head.segment() < state.provisioned
+            || (effect == Effect::Shrinks && head.0 + most_len <= state.removals_end.0);
         if !has_space || head.offset() + most_len + reserve > RECORDS_END {
             if !has_next {
                 return Err(self.refusal());
             }
-            tail.close_batch(true);
+            state.tail.end_segment();
             self.segment_turned.ring();
         }
 
-        let placed = tail.put(record);
+        let placed = state.tail.put(record);
+        state.records += 1;
         self.newest.store(placed.end.0, Ordering::Release);
-        if tail.open_len() >= FULL_BATCH_LEN {
-            tail.close_batch(false);
-        }
-        self.note_due(&tail);
+        self.appended.store(self.appended() + len, Ordering::Relaxed);
+        self.note_due(&state);
         Ok(placed)
     }
 
@@ -197,27 +193,26 @@ impl Log {
         if self.disk_full.load(Ordering::Relaxed) { Refusal::DiskFull } else { Refusal::Busy }
     }
 
-    /// Stored bytes that are recent enough to be in memory. All others are on the disk.
+    /// Stored bytes that are recent enough to be in memory. All others are in storage.
     pub fn read_recent(&self, start: Position, len: usize) -> Option<Bytes> {
-        self.tail.lock().window.read(start, len)
+        self.state.lock().tail.window.read(start, len)
     }
 
     /// Asks for the records up to `position` to be made durable. The caller must go on to call `next_batch`.
     pub fn want_durable(&self, position: Position) {
-        let mut tail = self.tail.lock();
-        tail.wanted = tail.wanted.max(position);
-        self.note_due(&tail);
+        let mut state = self.state.lock();
+        state.tail.wanted = state.tail.wanted.max(position);
+        state.syncs += 1;
+        self.note_due(&state);
     }
 
     /// Ends the open batch and has it written. Returns the position that follows it, where a replay can start.
     pub fn cut(&self) -> Position {
-        let mut tail = self.tail.lock();
-        if !tail.tags.is_empty() {
-            tail.close_batch(false);
-        }
-        self.note_due(&tail);
+        let mut state = self.state.lock();
+        state.tail.end_batch();
+        self.note_due(&state);
         self.wake_writer();
-        tail.batch_start
+        state.tail.batch_start
     }
 
     /// Names the core that is woken to write batches which no core has asked for.
@@ -225,62 +220,58 @@ impl Log {
         assert!(self.writer.set(waker).is_ok(), "a log has one default writer");
     }
 
-    /// The next batch, if one is due and none is being written. The caller must write it and call `batch_durable`.
+    /// For a thread that has appended, but takes no batches itself.
+    pub fn wake_writer_if_due(&self) {
+        if self.batch_due.load(Ordering::Acquire) {
+            self.wake_writer();
+        }
+    }
+
+    /// The next batch, if one is due. The caller must write it and call `batch_stored`.
     #[inline]
     pub fn next_batch(&self) -> Option<Batch> {
         if self.batch_due.load(Ordering::Acquire) { self.take_batch() } else { None }
     }
 
     fn take_batch(&self) -> Option<Batch> {
-        let mut tail = self.tail.lock();
-        if !tail.is_due() {
-            return None;
-        }
-        if tail.closed.is_empty() {
-            tail.close_batch(false);
-        }
-        tail.writing = true;
-        self.note_due(&tail);
-        let span = tail.closed[0];
-        let mut blocks: Vec<Bytes> = tail.window.pieces(span.start, span.end).cloned().collect();
-        blocks.extend(tail.zeroes_after(span));
-        Some(Batch { start: span.start, blocks })
+        let mut state = self.state.lock();
+        let batch = state.tail.is_due().then(|| state.tail.take());
+        self.note_due(&state);
+        batch
     }
 
     /// Reports that the batch has to wait for room. Writers that would wait for it are refused instead.
     pub fn batch_refused(&self) {
-        self.tail.lock().write_refused = true;
+        self.state.lock().write_refused = true;
         self.progress.ring();
     }
 
-    pub fn batch_durable(&self) {
-        let mut tail = self.tail.lock();
-        tail.write_refused = false;
-        assert!(mem::take(&mut tail.writing), "a batch was being written");
-        let span = tail.closed.pop_front().expect("the batch being written is the oldest");
-        let durable = if span.ends_segment { span.start.segment().next().start() } else { span.end };
-        if span.ends_segment {
-            tail.finished.push(span.end);
+    /// Reports that the batch at `start` is in storage. It is durable once all before it are there too.
+    pub fn batch_stored(&self, start: Position) {
+        let mut state = self.state.lock();
+        state.write_refused = false;
+        let durable = state.tail.stored(start);
+        if !state.tail.finished.is_empty() {
             self.segment_turned.ring();
         }
         self.gate.advance_durable(durable);
-        self.note_due(&tail);
-        let expired = tail.window.trim(durable, self.options.window_len);
-        drop(tail);
+        self.note_due(&state);
+        let expired = state.tail.window.trim(durable, self.options.window_len);
+        drop(state);
         self.progress.ring();
         drop(expired);
     }
 
-    /// Reports that the segments below `end` exist at full size.
+    /// Reports that the files of the segments below `end` exist at full size.
     pub fn provisioned(&self, end: SegmentNo) {
-        self.tail.lock().provisioned = end;
+        self.state.lock().provisioned = end;
         self.progress.ring();
     }
 
     /// Reports that the first segment has [`REMOVAL_SPACE`], so that a volume which starts on a full disk can be tidied.
     pub fn provisioned_for_removals(&self) {
-        let mut tail = self.tail.lock();
-        tail.removals_end = tail.removals_end.segment().start() + REMOVAL_RESERVE as usize;
+        let mut state = self.state.lock();
+        state.removals_end = state.removals_end.segment().start() + REMOVAL_RESERVE as usize;
     }
 
     /// Reports whether the disk is too full to provision more. Returns whether that is news.
@@ -292,84 +283,21 @@ impl Log {
         changed
     }
 
-    /// The ends of the segments that have been finished since the last call.
+    /// The ends of the files that have been finished since the last call.
     pub fn take_finished(&self) -> Vec<Position> {
-        mem::take(&mut self.tail.lock().finished)
+        mem::take(&mut self.state.lock().tail.finished)
     }
 
-    fn note_due(&self, tail: &Tail) {
+    fn note_due(&self, state: &State) -> bool {
+        let is_due = state.tail.is_due();
         // Every core polls this flag, so it is written only when it changes.
-        if self.batch_due.load(Ordering::Relaxed) != tail.is_due() {
-            self.batch_due.store(tail.is_due(), Ordering::Release);
+        if self.batch_due.load(Ordering::Relaxed) != is_due {
+            self.batch_due.store(is_due, Ordering::Release);
         }
+        is_due
     }
 
     fn wake_writer(&self) {
         self.writer.get().into_iter().for_each(Waker::wake_by_ref);
-    }
-}
-
-impl Tail {
-    fn open_len(&self) -> u64 {
-        self.window.head().since(self.batch_start)
-    }
-
-    fn is_behind(&self) -> bool {
-        !self.closed.is_empty() || !self.tags.is_empty()
-    }
-
-    fn is_due(&self) -> bool {
-        let open_due = self.wanted > self.batch_start || self.open_len() >= EAGER_BATCH_LEN;
-        !self.writing && (!self.closed.is_empty() || open_due)
-    }
-
-    fn begin_segment(&mut self, segment: SegmentNo) {
-        self.batch_start = segment.start();
-        self.window.skip_to(segment.start());
-        self.window.copy_in(SEGMENT_MAGIC);
-        self.window.copy_in(&FORMAT_VERSION.to_le_bytes());
-    }
-
-    fn put(&mut self, record: &Record<'_>) -> Placed {
-        self.window.copy_in(record.head);
-        self.tags.extend_from_slice(&record.head[record.head.len() - TAG_LEN..]);
-        if !record.payload.runs.is_empty() {
-            self.window.pad_to((self.window.head().offset() as usize).next_multiple_of(BLOCK_LEN));
-        }
-        let payload = self.window.head();
-        self.window.copy_in(&record.payload.inline);
-        record.payload.runs.iter().for_each(|run| self.window.link(run.clone()));
-        Placed { payload, end: self.window.head() }
-    }
-
-    fn close_batch(&mut self, ends_segment: bool) {
-        let start = self.batch_start;
-        self.window.pad_to(Trailer::offset_after(self.window.head().offset() as usize));
-        let trailer = Trailer::seal(&mut self.lane, start, self.window.head(), ends_segment, &self.tags);
-        self.window.copy_in(&trailer);
-        self.window.freeze();
-        self.tags.clear();
-        self.batch_start = self.window.head();
-        self.closed.push_back(Span { start, end: self.batch_start, ends_segment });
-        if ends_segment {
-            self.begin_segment(start.segment().next());
-        }
-    }
-
-    /// A durable write over blocks that were written before changes none of the host filesystem's metadata, and takes
-    /// about half the time. So while batches are small, one of them now and then carries zeroes for its successors.
-    fn zeroes_after(&mut self, span: Span) -> Option<Bytes> {
-        static ZEROES: LazyLock<Bytes> =
-            LazyLock::new(|| aligned_blocks(MOST_ZEROES, |out| out.resize(out.len() + MOST_ZEROES, 0)));
-
-        let len = span.end.since(span.start);
-        self.small_batches = if len <= SMALL_BATCH_LEN { self.small_batches + 1 } else { 0 };
-        if self.small_batches < 2 || span.ends_segment || span.end <= self.zeroed {
-            return None;
-        }
-        let room = (SEGMENT_LEN - span.end.offset()) as usize;
-        let zeroes = ZEROES.slice(..(4 * self.small_batches * len as usize).min(MOST_ZEROES).min(room));
-        self.zeroed = span.end + zeroes.len();
-        Some(zeroes)
     }
 }

@@ -1,7 +1,7 @@
 //! Reading a segment back after a restart, and telling a torn tail from corruption.
 //!
-//! A batch counts only if all of it authenticates. Batches are written one at a time, so a power loss can tear only
-//! the last. If a later batch exists, the damaged one had been durable, and that is corruption.
+//! A batch counts only if it authenticates. Each says how far the log was durable when it was written, so a crash can
+//! explain a torn or missing batch only beyond all those positions. Anything else is corruption.
 
 use aws_lc_rs::aead::{Aad, LessSafeKey};
 use serde::de::DeserializeOwned;
@@ -12,6 +12,7 @@ use crate::keys::{KeyRing, TAG_LEN};
 use crate::layout::{RecordHeader, SEGMENT_HEADER_LEN, SEGMENT_MAGIC, Trailer, UnknownVersion};
 use crate::log::Placed;
 use crate::position::{Epoch, Position, SegmentNo};
+use crate::tail::SegmentKind;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScanError {
@@ -34,6 +35,7 @@ pub struct SegmentScan<'a> {
     bytes: &'a [u8],
     keys: &'a KeyRing,
     key: &'a LessSafeKey,
+    kind: SegmentKind,
     segment: SegmentNo,
     /// The start of the next batch: in the next segment, once this one has ended.
     position: Position,
@@ -41,13 +43,19 @@ pub struct SegmentScan<'a> {
 
 impl<'a> SegmentScan<'a> {
     /// Scans `bytes`, the segment that holds `from`, from that batch boundary on.
-    pub fn new(bytes: &'a [u8], from: Position, keys: &'a KeyRing, epoch: Epoch) -> Result<Self, ScanError> {
+    pub fn new(
+        kind: SegmentKind,
+        bytes: &'a [u8],
+        from: Position,
+        keys: &'a KeyRing,
+        epoch: Epoch,
+    ) -> Result<Self, ScanError> {
         let segment = from.segment();
         if let Some(version) = bytes.strip_prefix(SEGMENT_MAGIC).and_then(<[u8]>::first_chunk) {
             UnknownVersion::check(u32::from_le_bytes(*version), || format!("log segment {}", segment.0))?;
         }
         let key = keys.key(epoch).expect("the key ring has every epoch");
-        Ok(Self { bytes, keys, key, segment, position: from })
+        Ok(Self { bytes, keys, key, kind, segment, position: from })
     }
 
     /// The end of the intact batches so far.
@@ -60,8 +68,7 @@ impl<'a> SegmentScan<'a> {
         if self.position.segment() != self.segment {
             return None;
         }
-        let start = self.position.offset() as usize;
-        let mut offset = start.max(SEGMENT_HEADER_LEN);
+        let mut offset = (self.position.offset() as usize).max(SEGMENT_HEADER_LEN);
         let (mut records, mut tags) = (Vec::new(), Vec::new());
         while let Some(header) = RecordHeader::decode(self.bytes.get(offset..)?.first_chunk()?) {
             let record = self.record(&header, offset, &mut tags)?;
@@ -70,7 +77,7 @@ impl<'a> SegmentScan<'a> {
         }
         let offset = Trailer::offset_after(offset);
         let trailer = self.trailer(offset)?;
-        if trailer.synced_offset as usize != start || !trailer.covers(self.key, &tags) {
+        if !trailer.covers(self.key, &tags) {
             return None;
         }
         self.position = if trailer.ends_segment { self.segment.next().start() } else { self.at(offset + Trailer::LEN) };
@@ -83,7 +90,7 @@ impl<'a> SegmentScan<'a> {
             .step_by(BLOCK_LEN)
             .rev()
             .find_map(|offset| self.trailer(offset))
-            .map(|trailer| self.at(trailer.synced_offset as usize));
+            .map(|trailer| trailer.synced);
         match synced {
             Some(synced) if synced > end => Err(ScanError::Corrupt { damaged: end, synced }),
             _ => Ok(()),
@@ -105,7 +112,8 @@ impl<'a> SegmentScan<'a> {
 
         let payload_start = if header.aligned { sealed_end.next_multiple_of(BLOCK_LEN) } else { sealed_end };
         let payload = self.bytes.get(payload_start..)?.get(..header.payload_len as usize)?;
-        for frame in &frames {
+        // An object cannot be torn, so a damaged frame in one is no reason to drop the batch: only its reads fail.
+        for frame in frames.iter().filter(|_| self.kind == SegmentKind::File) {
             frame.decrypt(self.keys, payload.get(frame.position.0 as usize..)?.get(..frame.stored_len())?)?;
         }
         let placed = Placed { payload: self.at(payload_start), end: self.at(payload_start + payload.len()) };

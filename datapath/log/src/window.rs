@@ -1,4 +1,4 @@
-//! The newest stretch of the log, in memory. The disk writes from these very buffers, and they stay for a while
+//! The newest stretch of the log, in memory. Storage is written from these very buffers, and they stay for a while
 //! afterwards, so that reading what was just written needs no I/O and cost the write nothing.
 
 use std::collections::VecDeque;

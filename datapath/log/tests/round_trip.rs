@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zf_log::{
     BLOCK_LEN, Compression, Effect, Epoch, FrameRef, KeyRing, Log, LogOptions, MasterKey, Need, Opener, Payload,
-    Position, Refusal, SEGMENT_LEN, Salt, ScanError, Sealer, SegmentNo, SegmentScan,
+    Position, Refusal, SEGMENT_LEN, Salt, ScanError, Sealer, SegmentKind, SegmentNo, SegmentScan,
 };
 
 struct Rig {
@@ -17,9 +17,13 @@ struct Rig {
 
 impl Rig {
     fn new(segments: u64, compression: Compression) -> Self {
+        Self::of(SegmentKind::File, segments, compression)
+    }
+
+    fn of(kind: SegmentKind, segments: u64, compression: Compression) -> Self {
         let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
         let options = LogOptions { sync_writes: false, unwritten_limit: 8 << 20, window_len: 1 << 20 };
-        let log = Log::new(SegmentNo(0), &keys, options);
+        let log = Log::new(kind, SegmentNo(0), &keys, options);
         log.provisioned(SegmentNo(segments));
         Self { sealer: Sealer::new(&keys, compression), keys, log, segments: vec![Vec::new(); segments as usize] }
     }
@@ -44,7 +48,7 @@ impl Rig {
             assert_eq!(segment.len() as u64, batch.start.offset());
             batch.blocks.iter().for_each(|blocks| segment.extend_from_slice(blocks));
             assert!(segment.len() as u64 <= SEGMENT_LEN);
-            self.log.batch_durable();
+            self.log.batch_stored(batch.start);
         }
         end
     }
@@ -63,7 +67,7 @@ impl Rig {
         let (mut bodies, mut end) = (Vec::new(), Position(0));
         for (number, bytes) in self.segments.iter().enumerate() {
             let start = SegmentNo(number as u64).start();
-            let mut scan = SegmentScan::new(bytes, start, &self.keys, Epoch(1))?;
+            let mut scan = SegmentScan::new(self.log.kind(), bytes, start, &self.keys, Epoch(1))?;
             if end == start {
                 bodies.extend(std::iter::from_fn(|| scan.next_batch::<u32>()).flatten().map(|record| record.body));
                 end = scan.position();
@@ -173,8 +177,46 @@ fn the_gate_opens_only_when_the_batch_is_durable() {
     log.want_durable(end);
     assert!(log.next_batch().is_some() && log.next_batch().is_none());
     assert!(!log.gate().admits(Need::Durable(end)));
-    log.batch_durable();
+    log.batch_stored(Position(0));
     assert!(log.gate().admits(Need::Durable(end)));
+
+    log.gate().shut();
+    assert!(!log.gate().admits(Need::Durable(end)) && !log.gate().admits(Need::Committed(end)));
+}
+
+#[test]
+fn objects_are_durable_only_up_to_the_first_gap() {
+    let mut rig = Rig::of(SegmentKind::Object, 9, Compression::Lz4);
+    let mut sync = |body| {
+        rig.append(body, b"data", Effect::Grows).unwrap();
+        rig.log.want_durable(rig.log.head());
+        rig.log.next_batch().map(|batch| batch.start)
+    };
+    let starts: Vec<_> = (0..6).map(&mut sync).collect();
+    let start = |number| SegmentNo(number).start();
+    assert_eq!(starts, [Some(start(0)), Some(start(1)), Some(start(2)), Some(start(3)), None, None]);
+
+    for (stored, durable) in [(2, 0), (1, 0), (0, 3), (3, 4)] {
+        rig.log.batch_stored(start(stored));
+        assert_eq!(rig.log.gate().durable(), start(durable));
+    }
+    rig.log.batch_stored(rig.log.next_batch().unwrap().start);
+    assert!(rig.log.gate().admits(Need::Durable(rig.log.head())), "the last two share an object");
+}
+
+#[test]
+fn a_lost_object_is_noticed_if_a_later_one_knew_it_durable() {
+    let mut rig = Rig::of(SegmentKind::Object, 4, Compression::Lz4);
+    for body in 0..4 {
+        rig.append(body, b"data", Effect::Grows).unwrap();
+        // The last two are on their way together.
+        let _end = if body == 2 { rig.log.cut() } else { rig.sync() };
+    }
+    assert_eq!(rig.bodies().unwrap(), [0, 1, 2, 3]);
+    rig.segments[2].clear();
+    assert_eq!(rig.bodies().unwrap(), [0, 1]);
+    rig.segments[1].clear();
+    assert!(matches!(rig.bodies(), Err(ScanError::Corrupt { .. })));
 }
 
 #[test]

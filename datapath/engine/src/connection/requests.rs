@@ -192,8 +192,9 @@ impl Requests {
         match body {
             Body::None => {}
             Body::Bytes(bytes) => worker.parts.push(bytes),
-            Body::FileData { on_failure } => {
+            Body::FileData { on_failure, leads_on } => {
                 data = worker.resolve_pieces().map(|gather| ReadData { gather, on_failure: Box::new(on_failure) });
+                leads_on.into_iter().for_each(|(reader, read)| worker.read_ahead(reader, read, data.is_some()));
             }
         }
         let need = if durable { Need::Durable(depends_on) } else { Need::Committed(depends_on) };

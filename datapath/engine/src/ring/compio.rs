@@ -32,6 +32,8 @@ pub struct CompioRing {
     wakers: Vec<Waker>,
     completed: Arc<Mutex<Vec<usize>>>,
     done: Vec<(Token, Done<Fd>)>,
+    /// The files being opened that are to use direct I/O.
+    direct: Vec<Token>,
 }
 
 enum Running {
@@ -79,7 +81,8 @@ impl CompioRing {
     }
 
     fn over(proactor: Proactor) -> Self {
-        Self { proactor, running: Slab::new(), wakers: Vec::new(), completed: Arc::default(), done: Vec::new() }
+        let (running, wakers, completed, done, direct) = Default::default();
+        Self { proactor, running, wakers, completed, done, direct }
     }
 
     fn start<T: Completes>(&mut self, token: Token, op: T, running: fn(Key<T>) -> Running) {
@@ -129,9 +132,10 @@ impl Ring for CompioRing {
             Op::Open { path, mode } => {
                 let path = CString::new(path.into_os_string().into_vec()).expect("the volume's path has no NUL");
                 let flags = match mode {
-                    FileMode::Read => OFlags::RDONLY,
+                    FileMode::Read | FileMode::BufferedRead => OFlags::RDONLY,
                     FileMode::DurableWrite => OFlags::WRONLY | OFlags::DSYNC,
                 };
+                self.direct.extend((mode != FileMode::BufferedRead).then_some(token));
                 let open = OpenFile::new(CurrentDir, path, flags | OFlags::CLOEXEC, Mode::empty());
                 self.start(token, open, Running::Open);
             }
@@ -170,9 +174,16 @@ impl Ring for CompioRing {
             ));
         }
         *self.completed.lock() = completed;
-        for (_, completion) in done {
-            if let Done::Accepted(Ok(socket)) = completion {
-                self.prepare(socket);
+        for (token, completion) in done {
+            match completion {
+                Done::Accepted(Ok(socket)) => self.prepare(socket),
+                Done::Opened(file) if self.direct.contains(token) => {
+                    self.direct.retain(|direct| direct != token);
+                    if let Ok(Err(error)) = file.as_ref().map(make_direct) {
+                        *file = Err(error);
+                    }
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -213,16 +224,8 @@ impl Completes for SendVectored<Vec<Bytes>, Fd> {
 }
 
 impl Completes for OpenFile<CurrentDir> {
-    /// Direct I/O keeps the host's cache out of our memory budget, and the kernel's worker threads out of a write. A
-    /// filesystem that lacks it says EINVAL, and is as durable without.
     fn done(self, result: io::Result<usize>) -> Done<Fd> {
-        Done::Opened(result.and_then(|_| {
-            let file = self.into_inner();
-            match rustix::fs::fcntl_setfl(&file, OFlags::DIRECT) {
-                Ok(()) | Err(Errno::INVAL) => Ok(Arc::new(file)),
-                Err(errno) => Err(errno.into()),
-            }
-        }))
+        Done::Opened(result.map(|_| Arc::new(self.into_inner())))
     }
 }
 
@@ -246,4 +249,13 @@ fn filled(spare: Slice<BytesMut>, result: &io::Result<usize>) -> BytesMut {
     // SAFETY: the operation was given the buffer's spare capacity, and the kernel has reported filling this much of it.
     unsafe { buffer.set_len(len) };
     buffer
+}
+
+/// Direct I/O keeps the host's cache out of our memory budget, and the kernel's worker threads out of a write. A
+/// filesystem that lacks it says EINVAL, and is as durable without.
+fn make_direct(file: &Fd) -> io::Result<()> {
+    match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
+        Ok(()) | Err(Errno::INVAL) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
 }

@@ -22,6 +22,8 @@ pub struct Token(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FileMode {
     Read,
+    /// Through the host's page cache, which the file was written through.
+    BufferedRead,
     /// A write is durable when it completes.
     DurableWrite,
 }

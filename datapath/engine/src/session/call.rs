@@ -1,11 +1,14 @@
 //! One attempt at one request: its way to the filesystem, and to the reply.
 
+use std::ops::Range;
+
 use bytes::{Bytes, BytesMut};
 use zf_fs::{Errno, OpId, Operation, Outcome, Piece, Result, Stat, Txn};
 use zf_log::Payload;
 use zf_wire::{Envelope, Reply, Tag};
 
 use crate::engine::Shared;
+use crate::reads::Reader;
 use crate::worker::Worker;
 
 pub(crate) struct Call<'a> {
@@ -28,6 +31,8 @@ pub(crate) enum Body {
     /// The worker's `pieces`. If they cannot be read, the reply is `on_failure` instead.
     FileData {
         on_failure: Reply<'static>,
+        /// What was read, if the file may go on beyond it.
+        leads_on: Option<(Reader, Range<u64>)>,
     },
 }
 
@@ -103,9 +108,16 @@ impl<'a> Call<'a> {
     }
 
     /// Replies with `head`, whose payload is empty, and the worker's `pieces` in its place.
-    pub(super) fn reply_with_pieces(&mut self, head: &Reply<'_>, on_failure: Reply<'static>) -> Result<()> {
-        head.encode_head(self.tag, self.worker.pieces.iter().map(Piece::byte_count).sum(), self.out);
-        self.body = Body::FileData { on_failure };
+    pub(super) fn reply_with_pieces(
+        &mut self,
+        head: &Reply<'_>,
+        on_failure: Reply<'static>,
+        asked: Option<(Reader, Range<u64>)>,
+    ) -> Result<()> {
+        let len = self.worker.pieces.iter().map(Piece::byte_count).sum();
+        head.encode_head(self.tag, len, self.out);
+        let leads_on = asked.filter(|(_, range)| len > 0 && len as u64 == range.end - range.start);
+        self.body = Body::FileData { on_failure, leads_on };
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::convert::{BLOCK_SIZE, access, qid};
 use super::fids::{FidState, Mode};
 use super::walks::stale_if_denied;
 use super::{Call, Session, error_reply};
+use crate::reads::Reader;
 
 /// "ZERO", which tools may know from ZeroFS.
 const FILESYSTEM_MAGIC: u32 = 0x5A45_524F;
@@ -76,7 +77,7 @@ impl Session {
             opened => opened?,
         };
         let head = |eof: bool| Reply::Lopenatread { qid: qid(&stat), iounit: 0, eof: eof.into(), data: Data(&[]) };
-        call.reply_with_pieces(&head(whole), head(false))
+        call.reply_with_pieces(&head(whole), head(false), None)
     }
 
     pub(super) fn read(&self, call: &mut Call<'_>, fid: Fid, offset: u64, count: u32) -> Result<()> {
@@ -87,7 +88,10 @@ impl Session {
         }
         let ino = state.open_for(Access::READ)?.ino;
         match call.worker.read_file(ino, offset, count)? {
-            None => call.reply_with_pieces(&head, error_reply(Errno::IO)),
+            None => {
+                let asked = (Reader { session: self.id, fid, ino }, offset..offset.saturating_add(count.into()));
+                call.reply_with_pieces(&head, error_reply(Errno::IO), Some(asked))
+            }
             Some(data) => call.reply_with_bytes(&head, data),
         }
     }

@@ -101,6 +101,17 @@ impl Txn<'_> {
         Ok(true)
     }
 
+    /// The first offset from `offset` on that is not in a hole, or `u64::MAX`.
+    pub fn next_data(&mut self, ino: InodeId, offset: u64) -> Result<u64> {
+        self.file(ino)?;
+        let (first, mut found) = (offset.saturating_add(1), u64::MAX);
+        self.shard(ino)?.scan::<Extents>(ino, &first..=&first, |&end, &extent| {
+            found = Mapped { end, extent }.start().max(offset);
+            ControlFlow::Break(())
+        })?;
+        Ok(found)
+    }
+
     /// Writes `frames`, which must be those of the mutation's payload. Returns their length.
     pub fn write(&mut self, who: &Credentials, ino: InodeId, offset: u64, frames: &[FrameRef]) -> Result<u32> {
         let file = self.file(ino)?;
@@ -124,6 +135,20 @@ impl Txn<'_> {
         who.drop_privileges_on_write(&mut attrs);
         self.change(ino, Edit::SetAttrs(attrs));
         Ok(len)
+    }
+
+    /// Puts `frames` in the place of `old`, the same bytes as a read at `offset` found them. The file stays as it is
+    /// for clients. Fails with EAGAIN if any of those bytes has been written or removed since: the client wins.
+    pub fn relocate(&mut self, ino: InodeId, offset: u64, old: &[Piece], frames: &[FrameRef]) -> Result<()> {
+        let len: u32 = frames.iter().map(|frame| u32::from(frame.plain_len())).sum();
+        let mut current = Vec::with_capacity(old.len());
+        self.read(ino, offset, len, &mut current)?;
+        require(current == old && self.inode(ino)?.attrs.sweep.is_none(), Errno::AGAIN)?;
+
+        self.change(ino, Edit::PutFrames { offset });
+        let (freed, _) = self.unmap(ino, offset..offset + u64::from(len), frame_ends(offset, frames), usize::MAX)?;
+        assert_eq!(freed, u64::from(len), "only data is moved, never a hole");
+        Ok(())
     }
 
     /// A log never overwrites in place, so nothing can be reserved: allocating only checks the quota and sets the size.

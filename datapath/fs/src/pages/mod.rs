@@ -11,6 +11,7 @@ mod tables;
 mod tree;
 
 pub(crate) use cache::{Cache, ShardNo};
-pub(crate) use page::{Contents, INODES_PER_PAGE, Inode};
+pub(crate) use page::{Contents, INODES_PER_PAGE, Inode, Page};
 pub(crate) use shard::{Fill, Shard};
 pub(crate) use tables::{Chores, Entry, Extent, Extents, Listing, Names, Xattrs};
+pub(crate) use tree::{Node, Table};

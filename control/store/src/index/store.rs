@@ -1,9 +1,10 @@
-//! The index's directory, with what SlateDB needs added to it.
+//! The index's objects, with what SlateDB needs added to them.
 //!
 //! - Manifests are sealed. SlateDB does not checksum them, and one wrong bit in a key range would hide a table.
-//! - Updates can be conditional, which only this process has to agree on. Without that SlateDB collects manifests by
-//!   age, and a write that a suspended host resumes much later could be taken as stored although nobody will read it.
-//! - Errors are final, except for shortages. SlateDB would retry a bad sector for ever.
+//! - In a directory too, updates can be conditional, which only this process has to agree on. Without that SlateDB
+//!   collects manifests by age, and a write that a suspended host resumes much later could be taken as stored although
+//!   nobody will read it.
+//! - Errors are final, except for shortages. SlateDB would retry a bad sector for ever, and a bucket retries by itself.
 
 use std::sync::Arc;
 use std::{fmt, io, iter};
@@ -12,48 +13,94 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use rustix::io::Errno;
+use slatedb::object_store_tag::ObjectStoreCallTag;
 use slatedb_common::retry::NonRetryable;
 use tokio::sync::Mutex;
 
-use crate::cipher::BlockCipher;
+use super::cipher::BlockCipher;
+use super::clock::Activity;
+use super::tables::TableCache;
+use crate::outside::Outside;
+use crate::place::Place;
 
-pub(crate) struct IndexStore {
+#[derive(Clone)]
+pub(super) struct IndexStore {
     inner: Arc<dyn ObjectStore>,
     cipher: Arc<BlockCipher>,
-    updating: Mutex<()>,
+    tables: Option<Arc<TableCache>>,
+    /// Present if updates are ours to make conditional.
+    updating: Option<Arc<Mutex<()>>>,
+    pub activity: Activity,
+    role: Role,
+}
+
+/// Which part of SlateDB is asking.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Serves lookups, and may write checkpoints. Only its reads are worth caching.
+    Reader,
+    /// Its reading of tables counts as activity, so that a long compaction keeps its heartbeat.
+    Compactor,
+    /// Nothing that it does gives the others work.
+    Collector,
 }
 
 impl IndexStore {
-    pub fn new(inner: Arc<dyn ObjectStore>, cipher: Arc<BlockCipher>) -> Self {
-        Self { inner, cipher, updating: Mutex::new(()) }
+    pub fn new(
+        place: &Place,
+        cipher: Arc<BlockCipher>,
+        tables: Option<TableCache>,
+        outside: &Outside,
+    ) -> crate::error::Result<Self> {
+        let (inner, tables) = (place.objects(outside)?, tables.map(Arc::new));
+        let updating = matches!(place, Place::Directory(_)).then(Arc::default);
+        Ok(Self { inner, cipher, tables, updating, activity: Activity::new(), role: Role::Reader })
+    }
+
+    pub fn acting_as(&self, role: Role) -> Arc<dyn ObjectStore> {
+        Arc::new(Self { role, ..self.clone() })
     }
 
     async fn store(&self, location: &Path, mut payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         if is_sealed_whole(location) {
             payload = self.cipher.seal(&Bytes::from(payload)).into();
         }
-        let PutMode::Update(expected) = &options.mode else {
+        let (PutMode::Update(expected), Some(updating)) = (&options.mode, &self.updating) else {
             return self.inner.put_opts(location, payload, options).await;
         };
-        let _updating = self.updating.lock().await;
+        let _updating = updating.lock().await;
         if self.inner.head(location).await?.e_tag != expected.e_tag {
             return Err(Error::Precondition { path: location.to_string(), source: "the object has changed".into() });
         }
         self.inner.put_opts(location, payload, PutOptions { mode: PutMode::Overwrite, ..options }).await
     }
 
-    /// Reads the bytes here, so that an error in reading them is ours to judge.
     async fn fetch(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        let is_head = options.head;
-        let mut result = self.inner.get_opts(location, options).await?;
-        if is_head {
-            return Ok(result);
+        if options.head {
+            return self.inner.get_opts(location, options).await;
         }
-        let payload = std::mem::replace(&mut result.payload, GetResultPayload::Stream(stream::empty().boxed()));
+        if let (Role::Reader, Some(tables), Some(GetRange::Bounded(range))) = (self.role, &self.tables, &options.range)
+        {
+            let is_retry =
+                ObjectStoreCallTag::from_extensions(&options.extensions).is_some_and(|tag| tag.retry.is_some());
+            if let Some(bytes) = tables.read(&*self.inner, location, range.clone(), is_retry).await? {
+                // Of a ranged read's metadata, SlateDB checks only that the range fits the size.
+                let (last_modified, e_tag, version, attributes, extensions) = Default::default();
+                let meta = ObjectMeta { location: location.clone(), size: range.end, last_modified, e_tag, version };
+                return Ok(GetResult { payload: in_memory(bytes), meta, range: range.clone(), attributes, extensions });
+            }
+        }
+        if self.role == Role::Compactor && !is_sealed_whole(location) {
+            self.activity.note();
+        }
+
+        // The bytes are read here, so that an error in reading them is ours to judge.
+        let mut result = self.inner.get_opts(location, options).await?;
+        let payload = std::mem::replace(&mut result.payload, in_memory(Bytes::new()));
         let (meta, range, attributes, extensions) =
             (result.meta.clone(), result.range.clone(), Default::default(), Default::default());
         let mut bytes = GetResult { payload, meta, range, attributes, extensions }.bytes().await?;
@@ -62,8 +109,12 @@ impl IndexStore {
             bytes = self.cipher.open(&bytes).ok_or_else(damaged)?.into();
             (result.meta.size, result.range) = (bytes.len() as u64, 0..bytes.len() as u64);
         }
-        Ok(GetResult { payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()), ..result })
+        Ok(GetResult { payload: in_memory(bytes), ..result })
     }
+}
+
+fn in_memory(bytes: Bytes) -> GetResultPayload {
+    GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed())
 }
 
 /// Tables are read in parts, so SlateDB has their blocks sealed one by one.
@@ -94,7 +145,11 @@ impl fmt::Debug for IndexStore {
 #[async_trait::async_trait]
 impl ObjectStore for IndexStore {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.store(location, payload, options).await.map_err(judge)
+        let stored = self.store(location, payload, options).await;
+        if self.role != Role::Collector {
+            self.activity.note();
+        }
+        stored.map_err(judge)
     }
 
     async fn put_multipart_opts(
@@ -138,7 +193,14 @@ mod tests {
     async fn an_update_succeeds_only_against_the_current_version() {
         let dir = tempfile::tempdir().unwrap();
         let cipher = BlockCipher::new(MasterKey([7; 32].into()), Salt([1; 16]));
-        let store = IndexStore::new(Arc::new(LocalFileSystem::new_with_prefix(dir.path()).unwrap()), cipher.into());
+        let store = IndexStore {
+            inner: Arc::new(LocalFileSystem::new_with_prefix(dir.path()).unwrap()),
+            cipher: cipher.into(),
+            tables: None,
+            updating: Some(Arc::default()),
+            activity: Activity::new(),
+            role: Role::Collector,
+        };
         let path = Path::from("boundary");
         let first = PutMode::Update(store.put(&path, "1".into()).await.unwrap().into());
 

@@ -13,7 +13,7 @@ use zf_log::{MasterKey, Purpose, Salt};
 const PREFIX_LEN: usize = size_of::<Salt>() + size_of::<u64>();
 const TAG_LEN: usize = 16;
 
-pub(crate) struct BlockCipher {
+pub(super) struct BlockCipher {
     master: MasterKey,
     /// This run's. Blocks of earlier runs name their own.
     salt: Salt,

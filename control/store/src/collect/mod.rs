@@ -1,0 +1,170 @@
+//! Garbage collection: mark from the index, delete what is unmarked, and repack what is mostly dead.
+//!
+//! There is one rule for deleting. A segment goes only if it lies wholly below a checkpoint that this writer has stored,
+//! nothing in that checkpoint refers to it, and every read that began earlier has ended. A frame that has lost its last
+//! extent never gets another, so that holds for good, for this writer and for its successors. Repacking deletes nothing:
+//! it writes data again through the log, and leaves the old segments to the next census.
+
+mod census;
+mod mover;
+mod plan;
+mod schedule;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use zf_log::{Readers, Refusal};
+
+use self::census::{Census, Space};
+use self::mover::Mover;
+use self::plan::Plan;
+use self::schedule::{Depth, Reading, Schedule};
+use crate::epochs::SegmentName;
+use crate::error::Result;
+use crate::segments::Segments;
+use crate::upkeep::{SECOND, Upkeep};
+
+const READER_POLL: Duration = Duration::from_millis(20);
+/// What one request can delete from a bucket.
+const MOST_DELETIONS: usize = 1000;
+/// While clients wait for fsyncs, deleting is spread over about this many requests, with rests in between.
+const GENTLE_STEPS: usize = 256;
+
+pub(crate) struct Collector {
+    upkeep: Arc<Upkeep>,
+    segments: Arc<Segments>,
+    readers: Arc<Readers>,
+    mover: Mover,
+}
+
+/// What a pass did, and what it left.
+#[derive(Default)]
+struct Report {
+    space: Space,
+    deleted: u64,
+    moved: u64,
+    /// Time spent on scanning the index.
+    scanning: Duration,
+    is_unfinished: bool,
+}
+
+impl Collector {
+    pub fn new(upkeep: Arc<Upkeep>, segments: Arc<Segments>, readers: Arc<Readers>) -> Self {
+        Self { mover: Mover::new(upkeep.fs.clone(), segments.clone()), upkeep, segments, readers }
+    }
+
+    pub async fn run(mut self, quiet_time: Duration) {
+        let is_new = self.segments.epochs.0.len() == 1;
+        let mut schedule = Schedule::new(quiet_time, self.reading(), is_new);
+        loop {
+            sleep(SECOND).await;
+            let Some(depth) = schedule.after_a_second(self.reading()) else { continue };
+            tracing::info!("collecting garbage");
+            let (started, mut report) = (Instant::now(), Report::default());
+            match self.pass(depth, &mut report).await {
+                Ok(()) => {
+                    let Report { space: Space { stored, live, .. }, deleted, moved, .. } = report;
+                    tracing::info!(
+                        stored,
+                        live,
+                        reclaimable = stored - live,
+                        "collected {deleted} bytes and repacked {moved} in {:.1?}",
+                        started.elapsed()
+                    );
+                    schedule.passed(report.space, report.scanning, report.is_unfinished);
+                }
+                Err(error) => {
+                    self.upkeep.heed(&error);
+                    tracing::error!(error = &error as &dyn std::error::Error, "cannot collect garbage now");
+                    schedule.failed();
+                }
+            }
+        }
+    }
+
+    /// What clients and chores have done so far.
+    fn reading(&self) -> Reading {
+        let (fs, own) = (&self.upkeep.fs, self.mover.written());
+        Reading {
+            records: fs.log().traffic().records - own.records,
+            appended: fs.log().appended().saturating_sub(own.bytes),
+            used: fs.stored_usage().bytes,
+            segment: fs.log().head().segment(),
+            is_disk_full: fs.log().refusal() == Refusal::DiskFull,
+        }
+    }
+
+    /// A census covers a bounded stretch of the log, so a very large volume takes several.
+    async fn pass(&mut self, depth: Depth, report: &mut Report) -> Result<()> {
+        if depth == Depth::Thorough {
+            self.upkeep.index_all().await;
+        }
+        let mut after = None;
+        loop {
+            let census = self.collect_stretch(after, depth, report).await?;
+            report.space += census.space();
+            let Some(last) = census.continues_after else { return Ok(()) };
+            after = Some(last);
+        }
+    }
+
+    /// Deletes and repacks in rounds, and returns the last census.
+    async fn collect_stretch(
+        &mut self,
+        after: Option<SegmentName>,
+        depth: Depth,
+        report: &mut Report,
+    ) -> Result<Census> {
+        let (before, mut old_end) = (self.reading(), None);
+        loop {
+            let started = Instant::now();
+            let census = Census::take(&self.upkeep, &self.segments, after).await?;
+            report.scanning = report.scanning.max(started.elapsed());
+            report.deleted += self.delete(&census).await?;
+
+            let is_first_round = old_end.is_none();
+            // What this pass has written itself stays, or it might never end.
+            let plan = Plan::new(&census, depth, *old_end.get_or_insert(census.position));
+            if plan.is_empty() {
+                return Ok(census);
+            }
+            // Once clients are at work again, the schedule decides whether to go on.
+            if !is_first_round && (depth == Depth::Quick || self.reading().records != before.records) {
+                report.is_unfinished = true;
+                return Ok(census);
+            }
+            let jobs = plan.find_jobs(&self.upkeep.index).await?;
+            let moved = self.mover.run(&plan, jobs).await;
+            if moved == 0 && self.reading().records == before.records {
+                return Ok(census);
+            }
+            report.moved += moved;
+            self.upkeep.index_all().await;
+        }
+    }
+
+    /// Returns the bytes deleted.
+    async fn delete(&self, census: &Census) -> Result<u64> {
+        let (mut dead, log) = (&census.dead[..], self.upkeep.fs.log());
+        if dead.is_empty() {
+            return Ok(0);
+        }
+        let mut syncs = log.traffic().syncs;
+        let reads_have_ended = self.readers.outlast();
+        while !reads_have_ended() {
+            sleep(READER_POLL).await;
+        }
+        while !dead.is_empty() {
+            let is_gentle = std::mem::replace(&mut syncs, log.traffic().syncs) != syncs;
+            let step = if is_gentle { census.dead.len().div_ceil(GENTLE_STEPS) } else { MOST_DELETIONS };
+            let now = dead.split_off(..step.min(dead.len())).expect("there are that many");
+            let started = Instant::now();
+            self.segments.delete(&now.iter().map(|segment| segment.name).collect::<Vec<_>>()).await?;
+            if is_gentle {
+                sleep(started.elapsed()).await;
+            }
+        }
+        Ok(census.dead.iter().map(|segment| segment.len).sum())
+    }
+}

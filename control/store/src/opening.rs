@@ -1,0 +1,78 @@
+//! The steps of a start that a directory and a bucket share.
+//!
+//! Every start ends with a checkpoint at the beginning of its own epoch, before it writes a segment. So only the last
+//! epoch that the index knows can have records to replay, or a writer that still lives.
+
+use std::sync::Arc;
+
+use zf_fs::{Body, Context, Filesystem, FsOptions, IndexedState};
+use zf_log::{Epoch, Log, LogOptions, MasterKey, Position, SegmentNo, SegmentScan};
+
+use crate::epochs::{EpochStart, Epochs};
+use crate::error::Result;
+use crate::index::{Head, Rows, Tables};
+use crate::outside::Outside;
+use crate::place::Place;
+
+/// What the index says of a volume.
+pub(crate) struct Indexed {
+    pub head: Option<Head>,
+    pub epochs: Epochs,
+}
+
+/// Where a replay begins.
+#[derive(Clone, Copy)]
+pub(crate) struct Unindexed {
+    pub epoch: EpochStart,
+    pub from: Position,
+}
+
+/// All that a [`Filesystem`] is made from, besides the index's state.
+pub(crate) struct Makings<'a> {
+    pub place: &'a Place,
+    pub master: MasterKey,
+    pub index: Arc<dyn zf_fs::Index>,
+    pub log: LogOptions,
+    pub fs: FsOptions,
+    pub outside: &'a Outside,
+}
+
+impl Indexed {
+    pub async fn read(rows: &Rows<impl Tables>) -> Result<Self> {
+        let (head, epochs) = tokio::try_join!(rows.head(), rows.epochs())?;
+        if head.is_some() == epochs.is_empty() {
+            return Err(rows.damaged("its rows disagree"));
+        }
+        Ok(Self { head, epochs: Epochs(epochs) })
+    }
+
+    /// `None` for a new volume.
+    pub fn unindexed(&self) -> Option<Unindexed> {
+        Some(Unindexed { epoch: *self.epochs.0.last()?, from: self.head.as_ref()?.state.position })
+    }
+
+    pub fn last_epoch(&self) -> Epoch {
+        self.epochs.0.last().map_or(Epoch(0), |last| last.epoch)
+    }
+
+    /// Adds an epoch, and returns the filesystem as the index has it, with a log that continues in that epoch.
+    pub fn begin(&mut self, epoch: Epoch, first_segment: SegmentNo, makings: Makings<'_>) -> Arc<Filesystem> {
+        let Makings { place, master, index, log, fs, outside } = makings;
+        self.epochs.0.push(EpochStart { epoch, first_segment, salt: outside.entropy.salt() });
+        let keys = Arc::new(self.epochs.keys(master));
+        let log = Arc::new(Log::new(place.segment_kind(), first_segment, &keys, log));
+        let state = self.head.as_ref().map_or_else(IndexedState::default, |head| head.state.clone());
+        Arc::new(Filesystem::new(&state, log, keys, index, outside.clock.clone(), fs))
+    }
+}
+
+/// Applies the intact batches that `scan` comes to.
+pub(crate) async fn replay(fs: &Filesystem, cx: &mut Context, scan: &mut SegmentScan<'_>) -> Result<()> {
+    while let Some(batch) = scan.next_batch::<Body>() {
+        fs.prefetch(cx, &batch);
+        for record in batch {
+            fs.replay(cx, record).await?;
+        }
+    }
+    Ok(())
+}
