@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 
-use crate::Protocol;
 use crate::client::{Client, Removal};
 use crate::meter::{Meter, Sample};
-use crate::report::{Cell, Report, Terms, write_json};
+use crate::report::{Cell, Report, Rounds, Terms, write_json};
 use crate::server::{Server, Source};
 use crate::workload::{Bench, Limits, Shape, Workload};
+use crate::{Protocol, or_all};
 
 /// What to measure, and for how long.
 #[derive(clap::Args)]
@@ -39,27 +38,40 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Prints each cell as it completes, so that a failure loses none of the earlier ones.
+    /// Prints each cell as it completes, and goes on after a server has failed in one.
     pub fn run(&self, servers: &[Server], baseline: Option<&str>) -> Result<()> {
         let mut report = Report::new(self.agree_terms(servers)?, baseline, self.duration, self.rounds);
         print!("{}", report.heading());
         for &workload in or_all(&self.workloads) {
             for &shape in or_all(&self.shapes) {
-                let mut samples = vec![Vec::new(); servers.len()];
-                for _ in 0..self.rounds {
-                    for ((server, terms), samples) in servers.iter().zip(&report.servers).zip(&mut samples) {
-                        let sample = self.measure(server, terms.removal, workload, shape);
-                        samples.push(sample.with_context(|| format!("{workload} {shape} failed on {}", server.name))?);
-                    }
-                }
-                let cell = Cell::new(&report, workload, shape, samples);
+                let cell = Cell::new(&report, workload, shape, self.measure_cell(servers, &report, workload, shape));
                 print!("{cell}");
                 report.cells.push(cell);
                 write_json(self.json.as_deref(), &report)?;
             }
         }
         print!("{}", report.verdict());
+        let failures: usize = report.cells.iter().map(|cell| cell.failed.len()).sum();
+        ensure!(failures == 0, "{failures} of the measurements failed");
         Ok(())
+    }
+
+    /// Returns each server's rounds, or its first failure, after which it is left out.
+    fn measure_cell(&self, servers: &[Server], report: &Report, workload: Workload, shape: Shape) -> Vec<Rounds> {
+        let mut all: Vec<Rounds> = servers.iter().map(|_| Ok(Vec::new())).collect();
+        for _ in 0..self.rounds {
+            for ((server, terms), rounds) in servers.iter().zip(&report.servers).zip(&mut all) {
+                let Ok(samples) = rounds else { continue };
+                match self.measure(server, terms.removal, workload, shape) {
+                    Ok(sample) => samples.push(sample),
+                    Err(error) => {
+                        eprintln!("{workload} {shape} failed on {}: {error:#}", server.name);
+                        *rounds = Err(error);
+                    }
+                }
+            }
+        }
+        all
     }
 
     /// Asks each server what it supports, and chooses the same messages for as many as possible.
@@ -102,8 +114,4 @@ impl Plan {
             Ok(sample)
         })
     }
-}
-
-fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
-    if chosen.is_empty() { T::value_variants() } else { chosen }
 }

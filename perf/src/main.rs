@@ -1,12 +1,15 @@
 //! A 9P load generator that verifies what it reads. `docs/benchmarking.md` is its manual.
 
+mod bucket;
 mod client;
 mod compare;
+mod daemon;
 mod meter;
 mod pattern;
 mod report;
 mod scale;
 mod server;
+mod store;
 mod workload;
 
 use std::path::PathBuf;
@@ -19,6 +22,7 @@ use crate::compare::Plan;
 use crate::meter::Process;
 use crate::scale::Scale;
 use crate::server::{DIOD, Flavor, Instance, Launch, OURS, Server, Source, ZEROFS};
+use crate::store::StoreLaunch;
 
 /// Room for 1 MiB of data and any header.
 const DEFAULT_MSIZE: u32 = (1 << 20) + 4096;
@@ -62,6 +66,15 @@ enum Command {
         #[command(flatten)]
         scale: Scale,
     },
+    /// Measure servers whose object store is distant, paused or full of garbage
+    #[command(group(ArgGroup::new("any").args(["ours", "zerofs"]).required(true).multiple(true)))]
+    #[command(mut_arg("minio", |arg| arg.required(true)), mut_arg("diod", |arg| arg.hide(true)))]
+    Bucket {
+        #[command(flatten)]
+        programs: Programs,
+        #[command(flatten)]
+        settings: bucket::Settings,
+    },
 }
 
 #[derive(Args)]
@@ -96,6 +109,9 @@ struct Programs {
     /// Start this ZeroFS binary
     #[arg(long, value_name = "PATH", requires = "dir")]
     zerofs: Option<PathBuf>,
+    /// Start this MinIO binary for each started server, as its storage
+    #[arg(long, value_name = "PATH", requires = "dir", conflicts_with = "diod")]
+    minio: Option<PathBuf>,
     /// Where started servers keep their data
     #[arg(long, value_name = "SCRATCH")]
     dir: Option<PathBuf>,
@@ -105,13 +121,17 @@ struct Programs {
 }
 
 impl Programs {
-    fn servers(self, memory_size_gb: f64) -> impl Iterator<Item = Server> {
+    /// If `proxied`, the servers reach their stores through a proxy.
+    fn servers(&self, memory_size_gb: f64, proxied: bool) -> Vec<Server> {
         let zerofs = Flavor::Zerofs { memory_size_gb };
-        let all = [(OURS, self.ours, zerofs), (DIOD, self.diod, Flavor::Diod), (ZEROFS, self.zerofs, zerofs)];
-        all.into_iter().filter_map(move |(name, program, flavor)| {
-            let launch = Launch { program: program?, flavor, scratch: self.dir.clone()?, unix: self.unix };
+        let all = [(OURS, &self.ours, zerofs), (DIOD, &self.diod, Flavor::Diod), (ZEROFS, &self.zerofs, zerofs)];
+        let server = |(name, program, flavor): (&str, &Option<PathBuf>, _)| {
+            let store = self.minio.clone().map(|minio| StoreLaunch { minio, proxied });
+            let launch =
+                Launch { program: program.clone()?, flavor, scratch: self.dir.clone()?, unix: self.unix, store };
             Some(Server { name: name.into(), source: Source::Launched(launch) })
-        })
+        };
+        all.into_iter().filter_map(server).collect()
     }
 }
 
@@ -150,6 +170,14 @@ fn positive(text: &str) -> Result<f64> {
     Ok(number)
 }
 
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    if chosen.is_empty() { T::value_variants() } else { chosen }
+}
+
+fn option_name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("no variant is hidden").get_name().into()
+}
+
 fn choose_baseline<'a>(servers: &'a [Server], wanted: Option<&str>) -> Result<Option<&'a str>> {
     let names = || servers.iter().map(|server| server.name.as_str());
     let find = |wanted| names().find(|&name| name == wanted);
@@ -163,12 +191,13 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Run { running, plan } => plan.run(running.server().as_slice(), None),
         Command::Compare { programs, server, baseline, memory_size_gb, plan } => {
-            let servers: Vec<_> = programs.servers(memory_size_gb).chain(server).collect();
+            let servers = [programs.servers(memory_size_gb, false), server].concat();
             plan.run(&servers, choose_baseline(&servers, baseline.as_deref())?)
         }
         Command::Scale { running, programs, scale } => {
-            let server = running.server().or(programs.servers(scale.memory_size_gb).next());
+            let server = running.server().or(programs.servers(scale.memory_size_gb, false).pop());
             scale.run(&server.expect("the parser requires a server"))
         }
+        Command::Bucket { programs, settings } => settings.run(|memory_size_gb| programs.servers(memory_size_gb, true)),
     }
 }

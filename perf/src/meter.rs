@@ -74,6 +74,11 @@ impl Meter {
         self.latencies_ns.borrow().len()
     }
 
+    /// How many operations took longer than `limit`.
+    pub fn slower_than(&self, limit: Duration) -> u64 {
+        self.latencies_ns.borrow().count_between(limit.as_nanos() as u64, MAX_LATENCY_NS)
+    }
+
     pub fn sample(&self) -> Result<Sample> {
         let (operations, seconds) = (self.operations(), self.elapsed().as_secs_f64());
         let quantile_us = |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
@@ -97,12 +102,12 @@ pub struct Process(pub u32);
 
 impl Process {
     /// User and system time, over all threads.
-    fn cpu_time(self) -> Result<Duration> {
+    pub fn cpu_time(self) -> Result<Duration> {
         Ok(Duration::from_secs_f64(self.read("stat", cpu_ticks)? as f64 / clock_ticks_per_second() as f64))
     }
 
     /// The most that has been resident since the process began.
-    fn peak_rss_mb(self) -> Result<f64> {
+    pub fn peak_rss_mb(self) -> Result<f64> {
         let kib = |status: &str| status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok();
         Ok(self.read("status", kib)? as f64 * 1024.0 / 1e6)
     }

@@ -39,6 +39,16 @@ pub struct Cell {
     shape: Shape,
     unit: &'static str,
     results: Vec<Outcome>,
+    pub failed: Vec<Failure>,
+}
+
+/// One server's samples of a cell, or why it has none.
+pub type Rounds = Result<Vec<Sample>>;
+
+#[derive(Serialize)]
+pub struct Failure {
+    server: String,
+    error: String,
 }
 
 /// One server's rounds of a cell.
@@ -111,9 +121,14 @@ impl Report {
 
 impl Cell {
     /// `samples` has the rounds of each of the report's servers.
-    pub fn new(report: &Report, workload: Workload, shape: Shape, samples: Vec<Vec<Sample>>) -> Self {
-        let outcome = |(terms, rounds): (&Terms, _)| Outcome::new(&terms.name, rounds, report.seconds);
-        let mut results: Vec<_> = report.servers.iter().zip(samples).map(outcome).collect();
+    pub fn new(report: &Report, workload: Workload, shape: Shape, samples: Vec<Rounds>) -> Self {
+        let (mut results, mut failed) = (Vec::new(), Vec::new());
+        for (Terms { name, .. }, rounds) in report.servers.iter().zip(samples) {
+            match rounds {
+                Ok(rounds) => results.push(Outcome::new(name, rounds, report.seconds)),
+                Err(error) => failed.push(Failure { server: name.clone(), error: format!("{error:#}") }),
+            }
+        }
         if let Some(peer) = results.iter().find(|result| Some(&result.server) == report.baseline.as_ref()) {
             let (peer, peer_rate, peer_p99_us) = (peer.server.clone(), peer.rate, peer.costs.p99_us);
             for result in results.iter_mut().filter(|result| result.server != peer) {
@@ -124,7 +139,7 @@ impl Cell {
                 result.against_baseline = Some(Comparison { ratio, target, target_met, p99_better });
             }
         }
-        Self { workload, shape, unit: workload.unit(), results }
+        Self { workload, shape, unit: workload.unit(), results, failed }
     }
 }
 
@@ -160,7 +175,7 @@ impl Costs {
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { workload, shape, unit, results } = self;
+        let Self { workload, shape, unit, results, failed } = self;
         for Outcome { server, rate, spread, cut_short, costs, against_baseline, .. } in results {
             let (rate, note) = (figure(*rate), if *cut_short { " (cut short)" } else { "" });
             write!(f, "| {workload} | {shape} | {server} | {rate} {unit}{note} | {:.0}% | {costs} |", spread * 100.0)?;
@@ -171,7 +186,9 @@ impl fmt::Display for Cell {
             }
             writeln!(f)?;
         }
-        Ok(())
+        failed
+            .iter()
+            .try_for_each(|Failure { server, .. }| writeln!(f, "| {workload} | {shape} | {server} | **failed** |"))
     }
 }
 
@@ -236,9 +253,9 @@ mod tests {
         let rounds = |counts: [u64; 3], p99_us| {
             counts.map(|operations| Sample { operations, seconds: 1.0, p99_us, ..Sample::default() }).to_vec()
         };
-        let samples = vec![rounds([900, 400, 300], 20.0), rounds([100, 90, 110], 10.0)];
+        let samples = || vec![Ok(rounds([900, 400, 300], 20.0)), Ok(rounds([100, 90, 110], 10.0))];
         for (shape, met) in [(Shape::Depth1, true), (Shape::Depth32, false)] {
-            let results = Cell::new(&report, Workload::Getattr, shape, samples.clone()).results;
+            let results = Cell::new(&report, Workload::Getattr, shape, samples()).results;
             let ours = results[0].against_baseline.unwrap();
             assert_eq!((ours.ratio, ours.target_met, ours.p99_better), (4.0, Some(met), false));
             assert_eq!(results[0].spread, 1.5);

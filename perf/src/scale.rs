@@ -66,8 +66,7 @@ struct Phase {
 
 impl Scale {
     pub fn run(&self, server: &Server) -> Result<()> {
-        let mut results =
-            Results { allowed_rss_mb: self.memory_size_gb * 1e3 + MEMORY_ALLOWANCE_MB, ..Results::default() };
+        let mut results = Results { allowed_rss_mb: allowed_rss_mb(self.memory_size_gb), ..Results::default() };
         let instance = self.protocol.start(server)?;
         print!("{}", table_heading(&[&["Phase", "Rate", "Seconds"][..], &COST_COLUMNS].concat()));
         instance.finish_after(|instance| self.exercise(instance, &mut results))?;
@@ -199,6 +198,11 @@ impl Pass<'_> {
         self.phases.push(Phase { name, unit, rate, sample });
         Ok(())
     }
+}
+
+/// The peak memory that a setting allows.
+pub fn allowed_rss_mb(memory_size_gb: f64) -> f64 {
+    memory_size_gb * 1e3 + MEMORY_ALLOWANCE_MB
 }
 
 fn timed(client: &Client, meter: &Meter, count: u64, work: impl AsyncFn(Lane<'_>, u64) -> Result<()>) -> Result<()> {

@@ -1,29 +1,26 @@
 //! The servers under test: how to find one that is running, and how to start and stop one that is not.
 
-use std::fs::{self, File};
-use std::net::TcpListener;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::str::FromStr;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, getuid, kill_process};
+use anyhow::{Context, Result, bail};
+use rustix::process::{Signal, getuid};
 use tempfile::TempDir;
 use zf_wire::Dialect;
 
 use crate::client::{Address, Endpoint};
+use crate::daemon::{Daemon, free_address};
 use crate::meter::Process;
+use crate::store::{Store, StoreLaunch};
 
 pub const OURS: &str = "ours";
 pub const DIOD: &str = "diod";
 pub const ZEROFS: &str = "zerofs";
 
-/// How long a server may take to start listening, or to exit.
-const PATIENCE: Duration = Duration::from_secs(300);
-const LOG_TAIL_LINES: usize = 20;
+const CACHE_DIR: &str = "cache";
 
 #[derive(Clone)]
 pub struct Server {
@@ -45,6 +42,15 @@ pub struct Launch {
     /// Where its data directories are made.
     pub scratch: PathBuf,
     pub unix: bool,
+    /// The object store to start for it. Without one, it keeps its data in a directory.
+    pub store: Option<StoreLaunch>,
+}
+
+/// What becomes of a server's disk cache between two of its processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cache {
+    Kept,
+    Emptied,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,27 +106,27 @@ pub struct Instance {
 
 impl Instance {
     pub fn process(&self) -> Option<Process> {
-        self.owned.as_ref().map(|owned| Process(owned.child.id())).or(self.process)
+        self.owned.as_ref().map(|owned| owned.daemon.process()).or(self.process)
     }
 
     /// Does `work` and then stops the server, if it is ours to stop. A failure comes with the end of its log.
     pub fn finish_after<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = work(&mut self);
         match &mut self.owned {
-            Some(owned) => result.and_then(|value| owned.stop().map(|()| value)).inspect_err(|_| owned.show_log()),
+            Some(owned) => result.and_then(|value| owned.finish().map(|()| value)).inspect_err(|_| owned.show_log()),
             None => result,
         }
     }
 }
 
-/// A server process that we started, and its directory.
+/// A server process that we started, with its store and its directory. They are dropped in that order.
 pub struct Owned {
+    pub daemon: Daemon,
+    pub store: Option<Store>,
+    dir: TempDir,
     flavor: Flavor,
-    command: Command,
-    child: Child,
     address: Address,
     aname: String,
-    dir: TempDir,
 }
 
 impl Owned {
@@ -129,17 +135,24 @@ impl Owned {
         let dir = TempDir::with_prefix_in("zf-perf-", launch.scratch.canonicalize()?)?;
         let data = dir.path().join("data");
         fs::create_dir(&data)?;
+        let store = launch.store.as_ref().map(|store| Store::start(store, dir.path())).transpose();
+        let store = store.context("cannot start MinIO")?;
         let address = match launch.unix {
             true => Address::Unix(dir.path().join("9p.sock")),
-            false => Address::Tcp(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string()),
+            false => Address::Tcp(free_address()?.to_string()),
         };
 
         let mut command = Command::new(&launch.program);
         let aname = match launch.flavor {
             Flavor::Zerofs { memory_size_gb } => {
                 let config = dir.path().join("zerofs.toml");
-                fs::write(&config, zerofs_config(dir.path(), &data, &address, memory_size_gb))?;
+                fs::write(&config, zerofs_config(dir.path(), &data, store.as_ref(), &address, memory_size_gb))?;
                 command.args(["run", "-c"]).arg(config);
+                // Nothing in the environment may lead the server to another store, or to ours by another way.
+                for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+                    command.env_remove(name);
+                }
+                command.env("NO_PROXY", "127.0.0.1");
                 String::new()
             }
             Flavor::Diod => {
@@ -149,10 +162,8 @@ impl Owned {
                 data.display().to_string()
             }
         };
-        let log = File::create(dir.path().join("log"))?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let child = command.spawn().with_context(|| format!("cannot run {}", launch.program.display()))?;
-        let mut owned = Self { flavor: launch.flavor, command, child, address, aname, dir };
+        let daemon = Daemon::spawn(command, dir.path().join("server.log"))?;
+        let mut owned = Self { daemon, store, dir, flavor: launch.flavor, address, aname };
         owned.await_listening().inspect_err(|_| owned.show_log())?;
         Ok(owned)
     }
@@ -160,56 +171,44 @@ impl Owned {
     /// Stops the server cleanly and starts it again on the same data.
     pub fn restart(&mut self) -> Result<()> {
         self.stop()?;
-        self.child = self.command.spawn().context("cannot start the server again")?;
-        self.await_listening()
+        self.start_again(Cache::Kept).map(drop)
+    }
+
+    /// Starts the stopped server on the same data, and waits until it listens. Returns when its process began.
+    pub fn start_again(&mut self, cache: Cache) -> Result<Instant> {
+        let cache_dir = self.dir.path().join(CACHE_DIR);
+        if cache == Cache::Emptied && cache_dir.exists() {
+            fs::remove_dir_all(cache_dir).context("cannot empty the disk cache")?;
+        }
+        let start = Instant::now();
+        self.daemon.respawn()?;
+        self.await_listening().map(|()| start)
     }
 
     fn await_listening(&mut self) -> Result<()> {
-        wait_for("the server to listen", || match self.child.try_wait()? {
-            Some(status) => bail!("the server ended with {status}"),
-            None => Ok(self.address.dial().ok().map(drop)),
-        })
+        self.daemon.await_ready(|| self.address.dial().is_ok())
     }
 
     fn stop(&mut self) -> Result<()> {
         // diod 1.0.24 can crash while it handles SIGTERM, and has nothing to save.
-        let signal = if self.flavor == Flavor::Diod { Signal::KILL } else { Signal::TERM };
-        kill_process(Pid::from_child(&self.child), signal)?;
-        let status = wait_for("the server to exit", || Ok(self.child.try_wait()?))?;
-        ensure!(status.success() || status.signal() == Some(signal.as_raw()), "the server ended with {status}");
-        Ok(())
+        self.daemon.stop(if self.flavor == Flavor::Diod { Signal::KILL } else { Signal::TERM })
+    }
+
+    /// Stops the server for good. A clean stop would upload a backlog to a store that is about to be deleted.
+    fn finish(&mut self) -> Result<()> {
+        if self.store.is_some() { self.daemon.stop(Signal::KILL) } else { self.stop() }
     }
 
     fn show_log(&self) {
-        let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
-        for line in log.lines().skip(log.lines().count().saturating_sub(LOG_TAIL_LINES)) {
-            eprintln!("server log: {line}");
-        }
+        self.store.iter().for_each(|store| store.minio.show_log());
+        self.daemon.show_log();
     }
 }
 
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // Both do nothing after a clean stop, and there is no one to tell if they fail.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(value) = check()? {
-            return Ok(value);
-        }
-        ensure!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        sleep(Duration::from_millis(10));
-    }
-}
-
-fn zerofs_config(dir: &Path, data: &Path, address: &Address, memory_size_gb: f64) -> String {
-    let cache = dir.join("cache");
-    let url = format!("file://{}", data.display());
+fn zerofs_config(dir: &Path, data: &Path, store: Option<&Store>, address: &Address, memory_size_gb: f64) -> String {
+    let cache = dir.join(CACHE_DIR);
+    let url = store.map_or_else(|| format!("file://{}", data.display()), Store::url);
+    let aws = store.map(Store::aws_section).unwrap_or_default();
     let listen = match address {
         Address::Tcp(address) => format!("addresses = [{address:?}]"),
         Address::Unix(path) => format!("unix_socket = {path:?}"),
@@ -224,11 +223,15 @@ memory_size_gb = {memory_size_gb:?}
 url = {url:?}
 encryption_password = "only-for-benchmarks"
 
+[filesystem]
+compression = "zstd-3"
+
 [servers.ninep]
 {listen}
 
 [telemetry]
 enabled = false
-"#
+
+{aws}"#
     )
 }

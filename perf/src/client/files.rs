@@ -99,6 +99,22 @@ impl Client {
         self.once(async |lane| lane.mkdir(ROOT, name.as_bytes()).await).map(|()| name)
     }
 
+    /// Creates a file under the root, open for reading and writing as `fid`.
+    pub fn create_in_root(&self, name: &[u8], fid: Fid) -> Result<()> {
+        self.once(async |lane| {
+            lane.walk_to(ROOT, &[], fid).await?;
+            lane.create(fid, name).await.map(drop)
+        })
+    }
+
+    /// Opens a file under the root for reading, as `fid`.
+    pub fn open_in_root(&self, name: &[u8], fid: Fid) -> Result<()> {
+        self.once(async |lane| {
+            lane.walk_to(ROOT, &[name], fid).await?;
+            lane.open_for_reading(fid).await
+        })
+    }
+
     /// Finds out by trial which ways of removal the server has.
     pub fn removals(&self) -> Result<Vec<Removal>> {
         let mut supported = Vec::new();

@@ -24,7 +24,7 @@ pub use self::transport::Address;
 use self::transport::SILENCE_LIMIT;
 
 /// How many requests bulk work keeps in flight, over all connections.
-const BULK_DEPTH: usize = 32;
+pub const BULK_DEPTH: usize = 32;
 
 /// How to reach a server and what to ask of it.
 #[derive(Clone, Debug)]

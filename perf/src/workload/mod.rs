@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 pub use self::bench::{Bench, Limits};
+use crate::option_name;
 use crate::pattern::BLOCK;
 
 /// One operation of the sequential workloads.
@@ -104,16 +105,12 @@ impl Shape {
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_option_name(self, f)
+        f.write_str(&option_name(self))
     }
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_option_name(self, f)
+        f.write_str(&option_name(self))
     }
-}
-
-fn write_option_name(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.write_str(value.to_possible_value().expect("no variant is hidden").get_name())
 }
