@@ -44,10 +44,19 @@ impl Daemon {
         Process(self.child.id())
     }
 
-    pub fn await_ready(&mut self, mut is_ready: impl FnMut() -> bool) -> Result<()> {
-        wait_for("the process to be ready", START_LIMIT, || match self.child.try_wait()? {
-            Some(status) => bail!("the process ended with {status}"),
-            None => Ok(is_ready().then_some(())),
+    /// Tries `probe` until it succeeds.
+    pub fn await_ready(&mut self, mut probe: impl FnMut() -> Result<()>) -> Result<()> {
+        let mut last = Ok(());
+        let ready = wait_for("the process to be ready", START_LIMIT, || {
+            if let Some(status) = self.child.try_wait()? {
+                bail!("the process ended with {status}");
+            }
+            last = probe();
+            Ok(last.is_ok().then_some(()))
+        });
+        ready.map_err(|error| match last {
+            Ok(()) => error,
+            Err(cause) => cause.context(error),
         })
     }
 

@@ -11,7 +11,8 @@ use rustix::process::{Signal, getuid};
 use tempfile::TempDir;
 use zf_wire::Dialect;
 
-use crate::client::{Address, Endpoint};
+use crate::DEFAULT_MSIZE;
+use crate::client::{Address, Client, Endpoint};
 use crate::daemon::{Daemon, free_address};
 use crate::meter::Process;
 use crate::store::{Store, StoreLaunch};
@@ -164,7 +165,7 @@ impl Owned {
         };
         let daemon = Daemon::spawn(command, dir.path().join("server.log"))?;
         let mut owned = Self { daemon, store, dir, flavor: launch.flavor, address, aname };
-        owned.await_listening().inspect_err(|_| owned.show_log())?;
+        owned.await_attach().inspect_err(|_| owned.show_log())?;
         Ok(owned)
     }
 
@@ -174,7 +175,7 @@ impl Owned {
         self.start_again(Cache::Kept).map(drop)
     }
 
-    /// Starts the stopped server on the same data, and waits until it listens. Returns when its process began.
+    /// Starts the stopped server on the same data, and waits until it serves. Returns when its process began.
     pub fn start_again(&mut self, cache: Cache) -> Result<Instant> {
         let cache_dir = self.dir.path().join(CACHE_DIR);
         if cache == Cache::Emptied && cache_dir.exists() {
@@ -182,11 +183,14 @@ impl Owned {
         }
         let start = Instant::now();
         self.daemon.respawn()?;
-        self.await_listening().map(|()| start)
+        self.await_attach().map(|()| start)
     }
 
-    fn await_listening(&mut self) -> Result<()> {
-        self.daemon.await_ready(|| self.address.dial().is_ok())
+    /// A connection alone would prove nothing: an io_uring keeps a killed process's socket listening for a moment.
+    fn await_attach(&mut self) -> Result<()> {
+        let (address, aname) = (self.address.clone(), self.aname.clone());
+        let endpoint = Endpoint { address, aname, dialect: Dialect::Plain, msize: DEFAULT_MSIZE };
+        self.daemon.await_ready(|| Client::connect(&endpoint, 1).map(drop))
     }
 
     fn stop(&mut self) -> Result<()> {

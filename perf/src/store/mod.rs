@@ -43,7 +43,7 @@ impl Store {
             ("MINIO_BROWSER", "off"),
         ]);
         let mut minio = Daemon::spawn(command, dir.join("minio.log"))?;
-        minio.await_ready(|| s3::create_bucket(address).is_ok()).inspect_err(|_| minio.show_log())?;
+        minio.await_ready(|| s3::create_bucket(address)).inspect_err(|_| minio.show_log())?;
         let proxy = launch.proxied.then(|| Proxy::start(address)).transpose()?;
         Ok(Self { proxy, address, minio })
     }
