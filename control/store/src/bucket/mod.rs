@@ -82,8 +82,10 @@ impl Volume {
                 bucket.wait_out_failures();
                 Ok(volume)
             }
+            // Asking a store that has just failed would only delay the report.
+            Err(error @ (StoreError::Bucket(_) | StoreError::Index(_))) if bucket.is_failing() => Err(error),
             // What looks like damage may be the work of a later writer, which has collected what it had replayed.
-            Err(_) if !bucket.is_failing() && index.is_fenced().await => Err(StoreError::Deposed),
+            Err(_) if index.is_fenced().await => Err(StoreError::Deposed),
             Err(error) => Err(error),
         }
     }
