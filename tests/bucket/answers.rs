@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use zf_test_s3::{Action, Method, Preconditions, Request, Support};
 
 use crate::kit::{KIB, MIB, Op, Setup};
-use crate::support::{COLLECTING, Volume, first_attempts, is, puts_segment, side_by_side, until, within};
+use crate::support::{COLLECTING, Running, Volume, first_attempts, is, puts_segment, side_by_side, until, within};
 
 /// The documented budget.
 const MOST_IDLE_REQUESTS_A_MINUTE: usize = 5;
@@ -83,7 +83,7 @@ fn a_store_without_working_conditions_is_refused() {
 }
 
 /// Leaves garbage in the log and in the index, and waits until the server has dealt with both and fallen silent.
-fn settle(volume: &mut Volume) -> crate::support::Running {
+fn settle(volume: &mut Volume) -> Running {
     let mut running = volume.start(Setup { flush_interval_secs: 5, ..COLLECTING });
     volume.add(&mut running, "file", MIB);
     volume.write(&mut running, "file", 0, MIB);

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use crate::kit::{KIB, MIB, Op, Setup, files_below};
-use crate::support::{Node, Running, Volume, gets_segment, until};
+use crate::support::{COLLECTING, Node, Running, Volume, gets_segment, until};
 
 const LEN: usize = 10 * MIB;
 
@@ -119,7 +119,7 @@ fn a_size_of_zero_disables_the_cache() {
 #[test]
 fn collected_segments_leave_the_cache() {
     let mut volume = Volume::new();
-    let mut running = volume.start(crate::support::COLLECTING);
+    let mut running = volume.start(COLLECTING);
     volume.add(&mut running, "file", LEN);
     until("the file is cached", || cached_len(&running.node) >= LEN);
     volume.run(&mut running, [Op::Unlink("file".into())]);

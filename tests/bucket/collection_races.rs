@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zf_test_s3::{Action, Hold, Method, Request};
 
-use crate::kit::{KIB, MIB, Mount, Op};
+use crate::kit::{KIB, MIB, Mount, Op, Rng, Setup};
 use crate::support::{
     COLLECTING, Volume, gets_segment, is, name, puts_segment, side_by_side, until, until_reached, within,
 };
@@ -97,7 +97,7 @@ fn an_overwrite_that_is_not_yet_durable_frees_nothing() {
 
 #[test]
 fn a_change_wins_against_a_move() {
-    let noise = crate::kit::Rng(1).noise(256 * KIB);
+    let noise = Rng(1).noise(256 * KIB);
     let changes = [
         vec![Op::write("small", 0, noise.clone())],
         vec![
@@ -155,4 +155,32 @@ fn a_read_in_flight_gets_its_bytes_although_they_move() {
         assert!(read.join().unwrap() == Ok(expected));
         volume.until_deleted(&[segment]);
     });
+}
+
+on_every_medium!(reads_and_writes_go_on_during_a_repack);
+
+/// A directory's collector cannot be held, so this gives it enough to move that clients get in its way.
+fn reads_and_writes_go_on_during_a_repack(mut volume: Volume) {
+    const LEN: usize = 24 * MIB;
+    let mut running = volume.start(Setup::ROOMY);
+    volume.add(&mut running, "file", LEN);
+    let punch = |offset| Op::Zero { target: "file".into(), offset, len: 400 << 10, keep_size: true };
+    volume.run(&mut running, (0..LEN as u64).step_by(MIB).map(punch));
+    running.stop();
+
+    let mut running = volume.node(Setup { memory_gb: 0.02, ..COLLECTING }).without_disk_cache().start();
+    until("a collection begins", || running.server.log().contains("collecting"));
+    until("it ends", || {
+        for _ in 0..10 {
+            let [written, read] = [(); 2].map(|()| volume.rng.within(0..LEN));
+            volume.write(&mut running, "file", written, 3000);
+            let expected = volume.model.contents(&"file".into()).read(read as u64, 40 * KIB);
+            assert!(running.mount.read(&"file".into(), read as u64, 40 * KIB) == Ok(expected));
+        }
+        running.collections() > 0
+    });
+    assert!(!running.server.log().contains("repacked 0 "));
+    volume.run(&mut running, [Op::Fsync]);
+    running.kill();
+    volume.assert_intact();
 }

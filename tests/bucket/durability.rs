@@ -18,7 +18,7 @@ fn an_fsync_is_one_request() {
     let mut running = volume.start(Setup::ROOMY);
     volume.add(&mut running, "file", KIB);
     // The index may do as it likes meanwhile, but no fsync may need it.
-    running.node.hold(|request| !name(request).starts_with("log"));
+    running.node.hold_index();
     running.node.take(|_| true);
     for number in 0..FSYNCS {
         volume.write(&mut running, "file", number * KIB, 4 * KIB);

@@ -8,9 +8,7 @@ use zf_harness::{Errno, ROOT, Signal};
 use zf_test_s3::{Action, Hold, Method, Preconditions, Support};
 
 use crate::kit::{KIB, MIB, Mount, Op, Setup};
-use crate::support::{
-    COLLECTING, Volume, is, name, puts_seal, puts_segment, redis_url, side_by_side, until, until_reached, within,
-};
+use crate::support::{COLLECTING, Volume, is, name, puts_seal, redis_url, side_by_side, until, until_reached, within};
 
 on_every_bucket!(a_paused_leader_stays_fenced_after_its_segments_are_collected, a_busy_leader_is_deposed_mid_request);
 
@@ -26,6 +24,7 @@ fn a_paused_leader_stays_fenced_after_its_segments_are_collected(mut volume: Vol
         successor.until_collections_pass(0);
         successor.stop();
     }
+    leader.server.signal(Signal::CONT);
     leader.assert_deposed();
     assert!(volume.seals().len() >= 2);
     volume.assert_intact();
@@ -70,30 +69,22 @@ fn a_late_seal_moves_past_what_the_leader_wrote_meanwhile() {
     volume.add(&mut leader, "before", MIB);
     leader.until_collections_pass(0);
 
-    let (node, hold) = (volume.node(Setup::ROOMY), Hold::new());
+    let (node, hold, index) = (volume.node(Setup::ROOMY), Hold::new(), leader.node.hold_index());
     node.endpoint().once(puts_seal, Action::HoldBefore(hold.clone()));
     let starting = node.site.spawn(node.site.command());
     until_reached(&hold);
     // The seal's name is taken by data that becomes garbage at once, so the leader would like to delete it.
     let collections = leader.collections();
-    let overwrites = (0..3).flat_map(|_| [Op::write("before", 0, volume.rng.noise(MIB)), Op::Fsync]);
-    let mut latest = volume.model.clone();
-    for op in overwrites.collect::<Vec<_>>() {
-        if leader.mount.apply(&op).is_ok() {
-            latest.apply(&op).unwrap();
-            if matches!(op, Op::Fsync) {
-                volume.model = latest.clone();
-            }
-        }
+    for _ in 0..3 {
+        volume.write(&mut leader, "before", 0, MIB);
+        volume.run(&mut leader, [Op::Fsync]);
     }
+    index.release();
     until("the leader ends or collects", || leader.server.status().is_some() || leader.collections() > collections);
     hold.release();
 
-    let successor = starting.finish().unwrap();
-    let mut mount = Mount::new(&successor);
-    let outline = mount.outline();
-    mount.compare(&outline, &volume.model).or_else(|_| mount.compare(&outline, &latest)).unwrap();
-    assert_eq!(leader.server.status().and_then(|status| status.code()), Some(1));
+    Mount::new(&starting.finish().unwrap()).assert_holds(&volume.model);
+    leader.assert_deposed();
 }
 
 /// Old manifests are deleted, unlike seals, so this PUT succeeds although another server has long since won its name.
@@ -138,18 +129,52 @@ fn a_late_manifest_whose_name_was_collected_confers_nothing() {
     });
 }
 
+/// It finds segments of an epoch that its index does not know, as it would after the index was rolled back.
+#[test]
+fn a_start_that_is_overtaken_reports_no_damage() {
+    let mut volume = Volume::new();
+    volume.store(&["file"], KIB);
+    let (late, hold, mut is_paused) = (volume.node(Setup::ROOMY), Hold::new(), false);
+    let held = hold.clone();
+    // The index's polls are still being retried when the listing comes back.
+    late.endpoint().set_hook(move |request| match is(request, Method::List, "log") {
+        true => {
+            is_paused = true;
+            Action::HoldBefore(held.clone())
+        }
+        false if is_paused => Action::Refuse(503),
+        false => Action::Serve,
+    });
+    let starting = late.site.spawn(late.site.command());
+    until_reached(&hold);
+    late.take(|_| true);
+    volume.store(&["the successor's"], KIB);
+    within(Duration::from_secs(2), || late.endpoint().requests().len() > 3);
+    late.endpoint().clear_hook();
+    hold.release();
+    let Err(message) = starting.finish() else { panic!("the server started") };
+    assert!(!message.contains("damaged"), "{message}");
+    volume.assert_intact();
+}
+
 #[test]
 fn a_put_that_arrives_after_the_seal_is_not_acknowledged() {
     let mut volume = Volume::new();
     let mut leader = volume.start(Setup::ROOMY);
     volume.add(&mut leader, "kept", 10 * KIB);
-    let (hold, mut mount) = (leader.node.hold(puts_segment), Mount::new(&leader.server));
+    let (hold, index, mut mount) = (Hold::new(), Hold::new(), Mount::new(&leader.server));
+    let holds = (hold.clone(), index.clone());
+    // The index would give the successor away before the seal has its turn.
+    leader.node.endpoint().set_hook(move |request| {
+        Action::HoldBefore(if name(request).starts_with("log") { holds.0.clone() } else { holds.1.clone() })
+    });
     mount.apply(&Op::Create("lost".into())).unwrap();
     let fsync = thread::spawn(move || mount.apply(&Op::Fsync));
     until_reached(&hold);
     let mut successor = volume.start(Setup::ROOMY);
     hold.release();
     assert_eq!(fsync.join().unwrap(), Err(Errno::NOTCONN));
+    index.release();
     leader.assert_deposed();
     volume.add(&mut successor, "later", 10 * KIB);
     volume.assert_intact();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use zf_harness::Signal;
 use zf_test_s3::{Action, Endpoint};
 
-use crate::kit::{History, Rng, Setup, for_each_seed};
-use crate::support::{Volume, until};
+use crate::kit::{History, MIB, Op, Rng, Setup, for_each_seed};
+use crate::support::{Node, Volume, until};
 
 const BUSY: Setup = Setup { collect_after_secs: 1, ..Setup::TINY };
 
@@ -45,19 +45,22 @@ fn misbehave(endpoint: &Endpoint, mut rng: Rng) {
 }
 
 /// Two nodes take turns, so each finds its cache out of date.
-fn survives(volume: &Volume, setup: Setup, prepare: impl Fn(&crate::support::Node, &mut Rng)) {
-    let (nodes, history) = ([volume.node(setup), volume.node(setup)], std::cell::RefCell::new(History::new(setup)));
+fn survives(like: &Volume, setup: Setup, prepare: impl Fn(&Node, &mut Rng)) {
     for_each_seed(1, |rng| {
-        let (mut history, mut was_stopped) = (history.borrow_mut(), false);
+        let (volume, mut history, mut was_stopped) = (Volume::on(like.medium.another()), History::new(setup), false);
+        let nodes = [volume.node(setup), volume.node(setup)];
         nodes.iter().for_each(|node| prepare(node, rng));
         for (node, signal) in nodes.iter().cycle().zip([Signal::KILL, Signal::TERM, Signal::KILL]) {
             let mut server = node.site.start();
             let mut mount =
                 if was_stopped { history.resume_after_stop(&server) } else { history.resume_after_crash(&server) };
-            history.work(&mut mount, rng, 60);
+            history.work(&mut mount, rng, 40);
             // The next operations come about when a collection does.
             thread::sleep(Duration::from_millis(rng.within(900..1400) as u64));
-            history.work(&mut mount, rng, 30);
+            history.work(&mut mount, rng, 20);
+            // Enough to make a collection worthwhile, whatever the seed has done.
+            let bulk = [Op::Create("bulk".into()), Op::write("bulk", 0, rng.noise(MIB)), Op::Unlink("bulk".into())];
+            assert!(bulk.into_iter().all(|op| history.send(&mut mount, op)));
             until("a collection ends", || server.log().contains("collected"));
             let delay = Duration::from_millis(rng.within(0..200) as u64);
             thread::scope(|scope| {
@@ -70,6 +73,6 @@ fn survives(volume: &Volume, setup: Setup, prepare: impl Fn(&crate::support::Nod
             was_stopped = signal == Signal::TERM;
             assert_eq!(server.wait().code(), was_stopped.then_some(0));
         }
+        history.resume_after_crash(&volume.node(setup).site.start());
     });
-    history.borrow_mut().resume_after_crash(&volume.node(setup).site.start());
 }

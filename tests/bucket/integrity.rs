@@ -7,7 +7,7 @@ use bytes::Bytes;
 use zf_harness::{Errno, PASSWORD};
 
 use crate::kit::{KIB, MIB, Mount, Op, Setup, files_below};
-use crate::support::{Volume, until};
+use crate::support::{Running, Volume, until};
 
 const FILE_LEN: usize = 256 * KIB;
 
@@ -157,7 +157,7 @@ fn nothing_is_in_clear_in_the_bucket_or_the_cache(mut volume: Volume) {
     volume.run(&mut writer, ops);
 
     // One cache is filled by uploads, and the other by downloads.
-    let cached = |running: crate::support::Running| {
+    let cached = |running: Running| {
         let files = || files_below(&running.node.site.cache_dir()).into_iter().flat_map(fs::read);
         until("the data is cached", || files().map(|bytes| bytes.len()).sum::<usize>() > large.len());
         let node = running.stop();

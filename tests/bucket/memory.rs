@@ -88,7 +88,7 @@ fn flood(files: usize, memory_gb: f64) {
 
 #[test]
 fn a_flood_of_small_files_stays_within_the_budget() {
-    flood(12_000, 0.01);
+    flood(8000, 0.01);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! A paused start may still take over when it resumes, so no test can say which server should win. But there must be
 //! one history: whatever any of them acknowledged with an fsync is there in the end.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::thread::{self, Scope, ScopedJoinHandle};
@@ -42,9 +43,9 @@ impl Pause {
         let (hold, mut numbers) = (Hold::new(), 0..);
         let held = hold.clone();
         node.endpoint().set_hook(move |_| match (numbers.next().unwrap().cmp(&self.request), self.moment) {
-            (std::cmp::Ordering::Less, _) | (std::cmp::Ordering::Greater, Moment::Alone) => Action::Serve,
-            (std::cmp::Ordering::Equal, Moment::After) => Action::HoldAfter(held.clone()),
-            (std::cmp::Ordering::Equal, Moment::ReplyLost) => Action::LoseReply,
+            (Less, _) | (Greater, Moment::Alone) => Action::Serve,
+            (Equal, Moment::After) => Action::HoldAfter(held.clone()),
+            (Equal, Moment::ReplyLost) => Action::LoseReply,
             _ => Action::HoldBefore(held.clone()),
         });
         hold
@@ -97,20 +98,17 @@ impl Promises {
         self.add(mount, &format!("{name}-last"))
     }
 
-    /// A server's whole life. Returns whether it reached the end.
-    fn live(&self, node: &Node, name: &str) -> bool {
+    /// A server's whole life.
+    fn live(&self, node: &Node, name: &str) {
         let mut server = match node.site.try_start(node.site.command()) {
             Ok(server) => server,
-            Err(message) => {
-                eprintln!("{name} did not start: {message}");
-                return false;
-            }
+            Err(message) => return assert_is_excused(&message),
         };
         let outcome = Mount::try_below(&server, "").and_then(|mut mount| self.work(&mut server, &mut mount, name));
         if outcome.is_ok() && server.status().is_none() {
             server.signal(Signal::TERM);
         }
-        assert_ends_well(server, outcome)
+        assert_ends_well(server, outcome);
     }
 
     fn assert_kept(self, volume: &Volume) {
@@ -124,7 +122,14 @@ impl Promises {
     }
 }
 
+/// A start gives up on a store that keeps it waiting. It must not report damage.
+fn assert_is_excused(message: &str) {
+    eprintln!("a start failed: {message}");
+    assert!(["another server", "no answer"].iter().any(|excuse| message.contains(excuse)), "{message}");
+}
+
 /// The only excuse for a failure is another server, and the only failure that clients see is a closed connection.
+/// Returns whether the server stopped without one.
 fn assert_ends_well(mut server: Server, outcome: Result<(), Errno>) -> bool {
     assert!(matches!(outcome, Ok(()) | Err(Errno::NOTCONN)), "a client got {outcome:?}");
     until("the server ends", || server.status().is_some());
@@ -143,7 +148,7 @@ impl<'scope> Paused<'scope> {
     fn start(scope: &'scope Scope<'scope, '_>, node: &'scope Node, promises: &'scope Promises, pause: Pause) -> Self {
         let (hold, name) = (pause.arrange(node), format!("paused{}", getrandom::u32().unwrap()));
         let thread = thread::Builder::new().name(format!("{} {pause:?}", thread::current().name().unwrap()));
-        let life = thread.spawn_scoped(scope, move || _ = promises.live(node, &name)).unwrap();
+        let life = thread.spawn_scoped(scope, move || promises.live(node, &name)).unwrap();
         until("it is paused or done", || hold.arrived() > 0 || life.is_finished());
         eprintln!("{pause:?} is at {:?}", node.endpoint().requests().get(pause.request));
         Self { hold, life }
@@ -162,6 +167,7 @@ impl Drop for Paused<'_> {
 }
 
 /// If `with_leader`, a server is at work before the paused ones start, and goes on for as long as they let it.
+/// Returns how many requests the first of those made.
 fn run(with_leader: bool, pauses: &[Pause]) -> usize {
     let (volume, promises) = (Volume::new(), Promises::default());
     let mut leader = with_leader.then(|| volume.start(COLLECTING));
@@ -174,7 +180,6 @@ fn run(with_leader: bool, pauses: &[Pause]) -> usize {
             if let Some(mut running) = leader.take() {
                 match promises.work(&mut running.server, &mut running.mount, &format!("leader{index}")) {
                     Ok(()) => leader = Some(running),
-                    // Its successor may have collected what it tried to read.
                     outcome => assert!(!assert_ends_well(running.server, outcome)),
                 }
             }

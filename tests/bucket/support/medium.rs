@@ -10,6 +10,7 @@ use std::{env, fs};
 
 use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::prefix::PrefixStore;
 use object_store::signer::{Method, Signer};
 use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
@@ -28,7 +29,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub enum Medium {
     Directory(TempDir),
     InProcess(S3),
-    Minio { client: AmazonS3, storage: Storage },
+    Minio { client: PrefixStore<AmazonS3>, storage: Storage },
 }
 
 pub fn redis_url() -> String {
@@ -52,9 +53,19 @@ impl Medium {
         let builder = builder.with_access_key_id(MINIO_KEY).with_secret_access_key(MINIO_KEY);
         let client = builder.with_bucket_name(&bucket).build().unwrap();
         create_bucket(&client);
-        let mut storage = Storage::s3(&url, MINIO_KEY, MINIO_KEY, &format!("{bucket}/{PREFIX}"));
+        // A lock in Redis names a path but no bucket, so a killed server would hold up other tests with its prefix.
+        let mut storage = Storage::s3(&url, MINIO_KEY, MINIO_KEY, &format!("{bucket}/{bucket}/{PREFIX}"));
         storage.aws.extend(redis_url.map(|url| ("conditional_put", url)));
-        Self::Minio { client, storage }
+        Self::Minio { client: PrefixStore::new(client, bucket), storage }
+    }
+
+    /// An empty one of the same kind.
+    pub fn another(&self) -> Self {
+        match self {
+            Self::Directory(_) => Self::directory(),
+            Self::InProcess(_) => Self::InProcess(S3::start()),
+            Self::Minio { storage, .. } => Self::minio(storage.aws.get("conditional_put").cloned()),
+        }
     }
 
     /// The settings for one more node, and its own port if the store is in this process.

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use zf_harness::{Errno, Server, Signal, Site};
+use zf_harness::{Errno, Server, Site};
 use zf_test_s3::{Action, Endpoint, Hold, Request};
 
-use super::{Medium, until};
+use super::{Medium, name, until};
 use crate::kit::{Mount, Op, Setup};
 
 pub struct Node {
@@ -40,6 +40,11 @@ impl Node {
         let hold = Hold::new();
         self.endpoint().always(matches, Action::HoldBefore(hold.clone()));
         hold
+    }
+
+    /// Keeps the server from learning of a successor through the index, so that only a seal can stop it.
+    pub fn hold_index(&self) -> Hold {
+        self.hold(|request| name(request).starts_with("index"))
     }
 
     /// The requests since the last call that `matches`.
@@ -98,7 +103,6 @@ impl Running {
     /// The server cannot make a new file durable, and it ends with the reason.
     #[track_caller]
     pub fn assert_deposed(mut self) {
-        self.server.signal(Signal::CONT);
         let outcome = [Op::Create("too late".into()), Op::Fsync].iter().try_for_each(|op| self.mount.apply(op));
         assert_eq!(outcome, Err(Errno::NOTCONN), "a deposed server answered an fsync");
         until("the server ends", || self.server.status().is_some());

@@ -65,10 +65,10 @@ impl Setup {
     }
 }
 
-/// Polls until `attempt` succeeds. Only a broken server takes until the deadline.
+/// Polls until `attempt` succeeds. Only a broken server takes until the deadline, which outlasts a lock in Redis.
 #[track_caller]
 pub fn eventually<T, E: std::fmt::Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         match attempt() {
             Ok(value) => return value,
