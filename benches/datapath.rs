@@ -40,7 +40,7 @@ impl NullDisk {
             keys,
             LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 },
         );
-        log.provisioned(SegmentNo(u64::MAX));
+        log.provisioned(SegmentNo::LAST);
         Self(log)
     }
 

@@ -86,6 +86,8 @@ pub async fn change_password(config: &Config) -> anyhow::Result<()> {
     zf_config::check_password(new).map_err(|fault| anyhow!("the new password {fault}"))?;
 
     zf_store::change_password(&place(config)?, config.password.expose(), new, &system()).await?;
-    eprintln!("The password is changed. Put the new one in storage.encryption_password before the next start.");
+    eprintln!(
+        "The password is changed. Put the new one in storage.encryption_password before the next start, with any $ doubled."
+    );
     Ok(())
 }

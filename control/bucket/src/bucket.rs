@@ -52,7 +52,7 @@ impl Bucket {
         self.health.wait_out_failures();
     }
 
-    /// Whether some request is being retried, or has been unanswered for seconds.
+    /// Whether some request is being retried. One that is slow but within its deadline does not count.
     pub fn is_failing(&self) -> bool {
         self.health.is_failing()
     }

@@ -1,6 +1,5 @@
 //! Deadlines, the pauses between attempts, and when to give up.
 
-use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
@@ -19,7 +18,6 @@ const MAX_REPLY_DOUBLINGS: u32 = 3;
 const MAX_TRANSFER_DOUBLINGS: u32 = 7;
 /// Smaller transfers say more about latency than about bandwidth.
 const MIN_TELLING_BYTES: u64 = 1 << 20;
-const UNANSWERED_AFTER: Duration = Duration::from_secs(2);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
@@ -30,15 +28,13 @@ const START_UP_CONTRADICTIONS: u32 = 3;
 const NEW_OUTAGE_WARNING_GAP: Duration = Duration::from_secs(5);
 const SAME_OUTAGE_WARNING_GAP: Duration = Duration::from_secs(30);
 
-const _: () = assert!(UNANSWERED_AFTER.as_millis() < REPLY_WAIT.as_millis());
-
 /// How the store is doing, as all clones of a bucket see it.
 #[derive(Default)]
 pub(crate) struct Health {
     /// The bucket and its endpoint, for messages.
     name: String,
     is_patient: AtomicBool,
-    /// Requests that have failed or are overdue, and have not ended.
+    /// Requests that have failed or timed out, and have not ended.
     troubled: AtomicUsize,
     /// The doublings that the last large transfer called for. On a slow link, the next need not time out to learn it.
     slowness: AtomicU32,
@@ -111,12 +107,8 @@ impl Tries<'_> {
     pub async fn within<T>(&mut self, bytes: u64, step: impl Future<Output = T>) -> Result<T, Failure> {
         let for_reply = REPLY_WAIT * (1 << self.timeouts.min(MAX_REPLY_DOUBLINGS));
         let for_bytes = transfer_time(bytes, self.timeouts + self.health.slowness.load(Relaxed));
-        let (limit, mut step) = (for_reply + for_bytes, pin!(step));
-        if let Ok(outcome) = timeout(UNANSWERED_AFTER, &mut step).await {
-            return Ok(outcome);
-        }
-        self.set_troubled();
-        timeout(limit - UNANSWERED_AFTER, step).await.map_err(|_| {
+        let limit = for_reply + for_bytes;
+        timeout(limit, step).await.map_err(|_| {
             let kind = Kind::TimedOut { is_transfer: bytes >= MIN_TELLING_BYTES };
             Failure::new(kind, format!("no answer within {} s", limit.as_secs()))
         })

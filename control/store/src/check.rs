@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zf_fs::{Fault, Filesystem, Findings};
 use zf_log::{Epoch, FrameRef, MasterKey, Position};
 
-use crate::bucket::{self, Tail};
+use crate::bucket::{self, Search, Tail};
 use crate::directory::{self, Files, Stock};
 use crate::error::{Result, StoreError};
 use crate::index::{Bystander, TableCache};
@@ -78,7 +78,8 @@ pub async fn check(
         fs.audit(&mut checker).await;
         checker.read_batch().await;
         // This also meets the rows that no file leads to.
-        if let Err(error) = async { index.rows.scan().await?.visit(|_| {}).await }.await {
+        let pages = async { index.rows.scan().await?.visit(|_| {}).await };
+        if let Err(error) = pages.await.and(index.rows.read_rest().await) {
             checker.damage(b"", &error);
         }
         Ok(checker.verdict)
@@ -111,7 +112,8 @@ async fn recover(
             fs
         }
         Place::Bucket(bucket) => {
-            let tail = Tail::find(bucket, Some(unindexed), &index.rows).await?;
+            let tail =
+                Tail::find(&Search { bucket, indexed: &indexed, master: &makings.master, index: &index.rows }).await?;
             let fs = indexed.begin(unused_epoch, tail.end(), makings);
             tail.replay(bucket, &fs, &mut fs.context(), options.log.window_len).await?;
             fs

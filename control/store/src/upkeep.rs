@@ -22,6 +22,9 @@ const COMMIT_PATIENCE_SECS: u32 = 600;
 pub(crate) trait Medium: Storage {
     /// False during trouble that passes or that the operator can mend: a full disk, or an outage.
     fn takes_writes(&self) -> bool;
+
+    /// The space that the log can still take.
+    fn room(&self) -> u64;
 }
 
 pub(crate) struct Upkeep {

@@ -221,6 +221,7 @@ impl Txn<'_> {
         let sweep = (stat.attrs.allocated > 0 || stat.attrs.sweep.is_some()).then_some((0, u64::MAX));
         let doomed = Attrs { nlink: 0, allocated: 0, sweep, doomed: true, ..stat.attrs };
         let has_nodes = self.inode(stat.ino)?.has_nodes();
+        self.freed += if has_nodes { 0 } else { stat.attrs.allocated };
         self.update(stat, has_nodes.then_some(doomed));
         Ok(())
     }

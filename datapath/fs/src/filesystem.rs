@@ -47,6 +47,7 @@ pub struct Filesystem {
     next_ino: AtomicU64,
     used_bytes: AtomicU64,
     used_inodes: AtomicU64,
+    pub(crate) freed_bytes: AtomicU64,
     /// Held from the quota check until the growth is counted, so that two cores cannot both take the last bytes.
     growing: Mutex<()>,
 }
@@ -132,6 +133,7 @@ impl Filesystem {
             next_ino: AtomicU64::new(InodeId::range_of(keys.epoch()).start),
             used_bytes: AtomicU64::new(state.usage.bytes),
             used_inodes: AtomicU64::new(state.usage.inodes),
+            freed_bytes: AtomicU64::new(0),
             growing: Mutex::new(()),
             log,
             clock,
@@ -278,6 +280,11 @@ impl Filesystem {
             bytes: stored.bytes.saturating_sub(abandoned.bytes),
             inodes: stored.inodes.saturating_sub(abandoned.inodes),
         }
+    }
+
+    /// The file data that has lost its extents since the start, by being overwritten or removed.
+    pub fn freed_bytes(&self) -> u64 {
+        self.freed_bytes.load(Relaxed)
     }
 
     pub fn quota(&self) -> Option<u64> {

@@ -4,6 +4,7 @@
 //! the attempt starts over holding all its locks, taken in order. Locks are never held across I/O.
 
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
@@ -22,6 +23,8 @@ pub struct Txn<'a> {
     contended: Option<ShardNo>,
     /// Bytes that the changes add to files, for the quota.
     pub(crate) growth: u64,
+    /// Bytes that they take out of extents, for garbage collection.
+    pub(crate) freed: u64,
     pub(crate) effect: Effect,
     /// An inode that gains an open handle if the operation succeeds, and whether it is unlinked.
     pub(crate) opens: Option<(InodeId, bool)>,
@@ -34,8 +37,16 @@ impl<'a> Txn<'a> {
         mut operation: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         require(!cx.pins.any_failed(), Errno::IO)?;
-        let mut txn =
-            Self { fs, cx, held: SmallVec::new(), contended: None, growth: 0, effect: Effect::Grows, opens: None };
+        let mut txn = Self {
+            fs,
+            cx,
+            held: SmallVec::new(),
+            contended: None,
+            growth: 0,
+            freed: 0,
+            effect: Effect::Grows,
+            opens: None,
+        };
         loop {
             txn.cx.body.changes.clear();
             let result = operation(&mut txn);
@@ -52,7 +63,7 @@ impl<'a> Txn<'a> {
             shards.sort_unstable();
             txn.start_fills();
             txn.held.extend(shards.into_iter().map(|shard| (shard, fs.cache.lock(shard))));
-            (txn.growth, txn.effect, txn.opens) = (0, Effect::Grows, None);
+            (txn.growth, txn.freed, txn.effect, txn.opens) = (0, 0, Effect::Grows, None);
         }
     }
 
@@ -157,6 +168,9 @@ impl<'a> Txn<'a> {
         let record = self.cx.sealer.seal_record(&self.cx.body, payload);
         let (placed, metadata_len) = (fs.log.append(&record, self.effect)?, record.metadata_len());
         self.cx.depends_on = placed.end;
+        if self.freed > 0 {
+            fs.freed_bytes.fetch_add(self.freed, Relaxed);
+        }
         let dirtied = self.apply(payload.frames(), placed);
         // In memory a change takes up to twice its size in the log.
         fs.backlog.add(dirtied + 2 * metadata_len);

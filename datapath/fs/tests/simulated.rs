@@ -61,7 +61,7 @@ impl Rig {
         let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
         let options = LogOptions { sync_writes: false, unwritten_limit: 1 << 20, window_len: 1 << 20 };
         let log = Arc::new(Log::new(SegmentKind::File, SegmentNo(0), &keys, options));
-        log.provisioned(SegmentNo(1));
+        log.provisioned(SegmentNo(2));
         let options = FsOptions {
             quota: None,
             compression: Compression::Lz4,

@@ -27,6 +27,7 @@ pub struct Salt(pub [u8; 16]);
 pub enum Purpose {
     Log,
     Index,
+    Table,
 }
 
 impl MasterKey {
@@ -35,6 +36,7 @@ impl MasterKey {
         let info: &[u8] = match purpose {
             Purpose::Log => b"zerofs-fast log",
             Purpose::Index => b"zerofs-fast index",
+            Purpose::Table => b"zerofs-fast table",
         };
         let mut key = Zeroizing::new([0; 32]);
         hkdf::Salt::new(hkdf::HKDF_SHA256, &salt.0)

@@ -1,7 +1,7 @@
 //! The log as all threads see it: admits records, hands out batches, and moves the gate.
 //!
 //! A record goes into a file only if disk space is already set aside for it, so a full disk refuses writes and never
-//! loses one.
+//! loses one. The last segment that has been set aside is kept for making room: for repacking, and its end for removals.
 
 use std::mem;
 use std::sync::OnceLock;
@@ -67,6 +67,20 @@ struct State {
     removals_end: Position,
 }
 
+impl State {
+    /// How far a record may reach.
+    fn end_for(&self, effect: Effect) -> Position {
+        let Some(last) = self.provisioned.0.checked_sub(1).map(SegmentNo) else {
+            return if effect == Effect::Shrinks { self.removals_end } else { Position(0) };
+        };
+        match effect {
+            Effect::Grows => last.start(),
+            Effect::Rescues => last.start() + (RECORDS_END - REMOVAL_RESERVE) as usize,
+            Effect::Shrinks => self.removals_end.max(self.provisioned.start()),
+        }
+    }
+}
+
 /// One durable write: `blocks` go to the segment and offset of `start`.
 pub struct Batch {
     pub start: Position,
@@ -87,6 +101,8 @@ pub struct Traffic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Grows,
+    /// Repacks data on a full disk, so that more than it takes can be freed.
+    Rescues,
     Shrinks,
 }
 
@@ -113,7 +129,7 @@ impl Log {
             records: 0,
             syncs: 0,
             write_refused: false,
-            provisioned: if kind == SegmentKind::File { first } else { SegmentNo(u64::MAX) },
+            provisioned: if kind == SegmentKind::File { first } else { SegmentNo::LAST },
             removals_end: start,
         };
         Self {
@@ -168,14 +184,12 @@ impl Log {
             return Err(if state.write_refused { Refusal::DiskFull } else { Refusal::Busy });
         }
         let head = state.tail.window.head();
-        let has_next = head.segment().next() < state.provisioned;
-        let reserve = if has_next || effect == Effect::Shrinks { 0 } else { REMOVAL_RESERVE };
-        let has_space = head.segment() < state.provisioned
-            || (effect == Effect::Shrinks && head.0 + most_len <= state.removals_end.0);
-        if !has_space || head.offset() + most_len + reserve > RECORDS_END {
-            if !has_next {
-                return Err(self.refusal());
-            }
+        let fits = head.offset() + most_len <= RECORDS_END;
+        let start = if fits { head } else { head.segment().next().start() };
+        if start.0 + most_len > state.end_for(effect).0 {
+            return Err(self.refusal());
+        }
+        if !fits {
             state.tail.end_segment();
             self.segment_turned.ring();
         }
@@ -186,6 +200,12 @@ impl Log {
         self.appended.store(self.appended() + len, Ordering::Relaxed);
         self.note_due(&state);
         Ok(placed)
+    }
+
+    /// What records with [`Effect::Rescues`] can add, whatever those that grow do meanwhile.
+    pub fn rescue_room(&self) -> u64 {
+        let state = self.state.lock();
+        state.end_for(Effect::Rescues).since(state.tail.window.head().max(state.end_for(Effect::Grows)))
     }
 
     /// What to tell a writer that waits for work which needs disk space.

@@ -48,6 +48,8 @@ impl fmt::Display for Position {
 pub struct SegmentNo(pub u64);
 
 impl SegmentNo {
+    pub const LAST: Self = Self(u64::MAX / SEGMENT_LEN);
+
     pub fn start(self) -> Position {
         Position(self.0 * SEGMENT_LEN)
     }

@@ -24,8 +24,11 @@ impl Rig {
         let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
         let options = LogOptions { sync_writes: false, unwritten_limit: 8 << 20, window_len: 1 << 20 };
         let log = Log::new(kind, SegmentNo(0), &keys, options);
-        log.provisioned(SegmentNo(segments));
-        Self { sealer: Sealer::new(&keys, compression), keys, log, segments: vec![Vec::new(); segments as usize] }
+        if kind == SegmentKind::File {
+            // The last is only for making room.
+            log.provisioned(SegmentNo(segments + 1));
+        }
+        Self { sealer: Sealer::new(&keys, compression), keys, log, segments: vec![Vec::new(); segments as usize + 1] }
     }
 
     fn append(&mut self, body: u32, data: &[u8], effect: Effect) -> Result<Vec<FrameRef>, Refusal> {
@@ -231,6 +234,13 @@ fn writers_wait_for_the_disk_and_removals_outlast_its_space() {
     assert_eq!(rig.append(0, &data, Effect::Grows), Err(Refusal::Busy));
     rig.log.set_disk_full(true);
     assert_eq!(rig.append(0, &data, Effect::Grows), Err(Refusal::DiskFull));
+
+    let (room, mut rescued) = (rig.log.rescue_room(), 0);
+    while rig.append(0, &data, Effect::Rescues).is_ok() {
+        rescued += data.len() as u64;
+        rig.sync();
+    }
+    assert!(rescued > room / 100 * 95 && rescued <= room && room > 30 << 20, "{rescued} of {room}");
     assert!(rig.append(0, &data, Effect::Shrinks).is_ok());
 }
 

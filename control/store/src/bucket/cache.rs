@@ -4,6 +4,7 @@
 //! sync or to repair: whoever reads a part authenticates it, and goes to the bucket if that fails. One thread does all
 //! the writing and evicting, and nobody ever waits for it.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -77,7 +78,15 @@ impl DiskCache {
             Arc::new(Files { disk, dir, parts: Mutex::new(LruCache::unbounded()), queued: AtomicUsize::new(0) });
         let memory = options.memory.max(LEAST_QUEUE_MEMORY);
         let (capacity, most_files) = (options.len, memory / ENTRY_MEMORY);
-        let keeper = Keeper { files: files.clone(), used: 0, capacity, most_files, warned: None, _lock: lock };
+        let keeper = Keeper {
+            files: files.clone(),
+            used: 0,
+            capacity,
+            most_files,
+            stuck: VecDeque::new(),
+            warned: None,
+            _lock: lock,
+        };
         let (queue, tasks) = mpsc::channel();
         thread::Builder::new()
             .name("cache".into())
@@ -165,6 +174,8 @@ struct Keeper {
     used: u64,
     capacity: u64,
     most_files: usize,
+    /// Files that could not be removed, and the space that they still take.
+    stuck: VecDeque<(FileId, u64)>,
     warned: Option<Instant>,
     _lock: DiskLock,
 }
@@ -180,7 +191,7 @@ impl Keeper {
                     self.store(id, offset..offset + len as u64, &blocks);
                     self.files.queued.fetch_sub(len, Relaxed);
                 }
-                Task::Forget(id) => self.remove(id),
+                Task::Forget(id) => self.remove(id, 0),
             }
         }
     }
@@ -193,7 +204,7 @@ impl Keeper {
             let Some(id) = id.filter(|&id| self.files.path(id) == path) else { continue };
             match self.files.disk.written(&path) {
                 Ok(written) => found.push((written.modified, id, Parts(written.parts))),
-                Err(_) => self.remove(id),
+                Err(_) => self.remove(id, 0),
             }
         }
         found.sort_unstable_by_key(|(modified, ..)| *modified);
@@ -207,11 +218,18 @@ impl Keeper {
 
     fn store(&mut self, id: FileId, range: Range<u64>, blocks: &[Bytes]) {
         let Some(others) = self.capacity.checked_sub(Parts(vec![range.clone()]).cost()) else { return };
+        if let Some((id, cost)) = self.stuck.pop_front() {
+            self.used -= cost;
+            self.remove(id, cost);
+        }
         self.shrink_to(others);
+        if self.used > others {
+            return;
+        }
         if let Err(error) = self.files.disk.write_at(&self.files.path(id), range.start, blocks) {
             self.warn(&error);
             // Nobody knows what the file holds now.
-            self.remove(id);
+            self.remove(id, range.end - range.start);
             if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
                 self.shrink_to(self.used / 8 * 7);
             }
@@ -230,14 +248,20 @@ impl Keeper {
             let is_over = self.used > len || all.len() >= self.most_files;
             let Some((&oldest, _)) = all.peek_lru().filter(|_| is_over) else { return };
             drop(all);
-            self.remove(oldest);
+            self.remove(oldest, 0);
         }
     }
 
-    fn remove(&mut self, id: FileId) {
-        self.used -= self.files.parts.lock().pop(&id).map_or(0, |parts| parts.cost());
-        // A file that stays behind is still right, and the next start finds it.
-        let _ = self.files.disk.remove(&self.files.path(id));
+    /// The file takes `uncounted` bytes besides its known parts.
+    fn remove(&mut self, id: FileId, uncounted: u64) {
+        let cost = self.files.parts.lock().pop(&id).map_or(0, |parts| parts.cost());
+        match self.files.disk.remove(&self.files.path(id)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                self.used += uncounted;
+                self.stuck.push_back((id, cost + uncounted));
+            }
+            _ => self.used -= cost,
+        }
     }
 
     fn warn(&mut self, error: &io::Error) {

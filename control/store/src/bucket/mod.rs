@@ -17,7 +17,7 @@ use zf_log::MasterKey;
 
 pub use self::cache::CacheOptions;
 pub(crate) use self::cache::{DiskCache, FileId};
-pub(crate) use self::recovery::{SEAL_LEN, Tail};
+pub(crate) use self::recovery::{SEAL_LEN, Search, Tail};
 use self::transfers::Transfers;
 use crate::error::{Result, StoreError};
 use crate::header::{self, Header};
@@ -61,7 +61,8 @@ impl Volume {
         let recovery = async {
             let mut indexed = Indexed::read(&index.rows).await?;
             let epoch = index.writer_epoch(indexed.last_epoch())?;
-            let tail = Tail::seal(&bucket, indexed.unindexed(), &index.rows).await?;
+            let tail =
+                Tail::seal(&Search { bucket: &bucket, indexed: &indexed, master: &master, index: &index.rows }).await?;
 
             let (log, fs) = (options.log.clone(), options.fs.clone());
             let makings = Makings { place: &place, master, index: index.clone(), log, fs, outside };

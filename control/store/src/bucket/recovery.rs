@@ -11,12 +11,12 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio_util::task::AbortOnDropHandle;
 use zf_bucket::Bucket;
 use zf_fs::{Context, Filesystem};
-use zf_log::{FORMAT_VERSION, ScanError, SegmentKind, SegmentNo, SegmentScan};
+use zf_log::{FORMAT_VERSION, MasterKey, ScanError, SegmentKind, SegmentNo, SegmentScan};
 
 use crate::epochs::SegmentName;
 use crate::error::{Result, StoreError};
 use crate::index::{Rows, Tables};
-use crate::opening::{self, Unindexed};
+use crate::opening::{self, Indexed, Unindexed};
 use crate::place::Place;
 use crate::segments::{self, Listed};
 
@@ -29,20 +29,25 @@ const PARALLEL_DOWNLOADS: usize = 64;
 const LEAST_DOWNLOAD_MEMORY: u64 = 32 << 20;
 
 /// The segments that the index lacks.
-#[derive(Default)]
 pub(crate) struct Tail {
     unindexed: Option<Unindexed>,
     /// They follow each other without a gap.
     segments: Vec<Listed>,
-    /// The last of those that were stored out of order beyond the gap. They do not count.
-    stray: Option<SegmentName>,
+}
+
+/// What a tail is looked for with.
+pub(crate) struct Search<'a, T> {
+    pub bucket: &'a Bucket,
+    pub indexed: &'a Indexed,
+    pub master: &'a MasterKey,
+    pub index: &'a Rows<T>,
 }
 
 impl Tail {
     /// Makes sure that the tail can no longer grow, and returns it.
-    pub async fn seal(bucket: &Bucket, unindexed: Option<Unindexed>, index: &Rows<impl Tables>) -> Result<Self> {
-        let mut tail = Self::find(bucket, unindexed, index).await?;
-        let Some(Unindexed { epoch, .. }) = unindexed else { return Ok(tail) };
+    pub async fn seal(search: &Search<'_, impl Tables>) -> Result<Self> {
+        let (mut tail, bucket) = (Self::find(search).await?, search.bucket);
+        let Some(Unindexed { epoch, .. }) = tail.unindexed else { return Ok(tail) };
         let mut defeats = 0;
         loop {
             let gap = epoch.name(tail.end());
@@ -58,14 +63,14 @@ impl Tail {
                 }
             }
             tail.segments.push(Listed { name: gap, len: bucket.head(&gap.key()).await?.size });
-            tail.extend(bucket, index).await?;
+            tail.extend(search).await?;
         }
     }
 
     /// The tail as it is now. This writes nothing.
-    pub async fn find(bucket: &Bucket, unindexed: Option<Unindexed>, index: &Rows<impl Tables>) -> Result<Self> {
-        let mut tail = Self { unindexed, ..Self::default() };
-        tail.extend(bucket, index).await?;
+    pub async fn find(search: &Search<'_, impl Tables>) -> Result<Self> {
+        let mut tail = Self { unindexed: search.indexed.unindexed(), segments: Vec::new() };
+        tail.extend(search).await?;
         Ok(tail)
     }
 
@@ -78,29 +83,41 @@ impl Tail {
         Some(self.unindexed?.epoch.name(self.end()))
     }
 
-    async fn extend(&mut self, bucket: &Bucket, index: &Rows<impl Tables>) -> Result<()> {
-        for listed in segments::list(bucket, self.gap().and_then(SegmentName::previous), usize::MAX).await? {
+    /// Goes on to the first gap. That is an upload which has not landed, unless a later segment knows that it had.
+    async fn extend(&mut self, search: &Search<'_, impl Tables>) -> Result<()> {
+        let Some(stray) = self.list(search).await? else { return Ok(()) };
+        let (epoch, gap) = (self.unindexed.expect("the stray is of its epoch").epoch, self.end());
+        let (bytes, keys) =
+            (search.bucket.get(&stray.key()).await?.bytes().await?, search.indexed.epochs.keys(search.master.clone()));
+        let scan = SegmentScan::new(SegmentKind::Object, &bytes, epoch.segment(stray).start(), &keys, epoch.epoch);
+        let Err(source) = scan.and_then(|scan| scan.check_ends_at(gap.start())) else { return Ok(()) };
+        // A writer that still lives may have filled the gap while it was being listed.
+        self.list(search).await?;
+        if self.end() == gap { Err(unrecoverable(search.bucket, epoch.name(gap), source)) } else { Ok(()) }
+    }
+
+    /// Returns the last of the segments that lie beyond the gap.
+    async fn list(&mut self, search: &Search<'_, impl Tables>) -> Result<Option<SegmentName>> {
+        let mut stray = None;
+        for listed in segments::list(search.bucket, self.gap().and_then(SegmentName::previous), usize::MAX).await? {
             match self.gap() {
                 Some(gap) if listed.name.epoch == gap.epoch && listed.len == SEAL_LEN => {}
                 Some(gap) if listed.name == gap => self.segments.push(listed),
-                Some(gap) if listed.name.epoch == gap.epoch => self.stray = Some(listed.name),
-                _ => return Err(index.older_than(Place::Bucket(bucket.clone()).locate(listed.name))),
+                Some(gap) if listed.name.epoch == gap.epoch => stray = Some(listed.name),
+                _ => return Err(search.index.older_than(Place::Bucket(search.bucket.clone()).locate(listed.name))),
             }
         }
-        Ok(())
+        Ok(stray)
     }
 
     /// Applies the tail's records, with up to `memory` of segments downloaded ahead.
     pub async fn replay(&self, bucket: &Bucket, fs: &Filesystem, cx: &mut Context, memory: usize) -> Result<()> {
         let Some(Unindexed { epoch, .. }) = self.unindexed else { return Ok(()) };
-        let failed = |name, source| StoreError::Log { segment: Place::Bucket(bucket.clone()).locate(name), source };
+        let failed = |name, source| unrecoverable(bucket, name, source);
         let download = |name: SegmentName| {
             let bucket = bucket.clone();
             AbortOnDropHandle::new(tokio::spawn(async move { bucket.get(&name.key()).await?.bytes().await }))
         };
-        let gap = epoch.name(self.end());
-        let stray = self.stray.filter(|stray| *stray > gap).map(|name| (name, download(name)));
-
         let (mut waiting, mut downloads, mut ahead) = (self.segments.iter(), VecDeque::new(), 0);
         for segment in &self.segments {
             while downloads.len() < PARALLEL_DOWNLOADS
@@ -121,14 +138,12 @@ impl Tail {
             }
             ahead -= segment.len;
         }
-
-        // The gap is an upload that never landed, unless a later segment knows that it had.
-        let Some((name, download)) = stray else { return Ok(()) };
-        let bytes = download.await.expect("a download does not panic")?;
-        SegmentScan::new(SegmentKind::Object, &bytes, epoch.segment(name).start(), fs.keys(), epoch.epoch)
-            .and_then(|scan| scan.check_ends_at(self.end().start()))
-            .map_err(|source| failed(gap, source))
+        Ok(())
     }
+}
+
+fn unrecoverable(bucket: &Bucket, name: SegmentName, source: ScanError) -> StoreError {
+    StoreError::Log { segment: Place::Bucket(bucket.clone()).locate(name), source }
 }
 
 /// Returns whether the name now holds a seal: ours, or that of an earlier attempt. Otherwise a segment has it.

@@ -176,4 +176,8 @@ impl Medium for Transfers {
     fn takes_writes(&self) -> bool {
         !self.0.bucket.is_failing()
     }
+
+    fn room(&self) -> u64 {
+        u64::MAX
+    }
 }

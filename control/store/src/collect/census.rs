@@ -14,7 +14,7 @@ use crate::upkeep::Upkeep;
 /// Bounds the memory that a census of a bucket takes. A directory's segments are larger and far fewer.
 const MOST_SEGMENTS: usize = 256 << 10;
 /// About what the record of a repacked extent adds to its data.
-const EXTENT_OVERHEAD: u64 = 64;
+const EXTENT_OVERHEAD: u64 = 96;
 
 pub(super) struct Census {
     /// In order.
@@ -55,7 +55,7 @@ impl Census {
         let _tables = upkeep.index.hold_tables().await;
         let scan = upkeep.index.rows.scan().await?;
         let position = scan.position();
-        // The scan may see a checkpoint that is still on its way to storage.
+        // Deleting rests on this, so it is not left to the index alone.
         upkeep.indexed_through(position).await;
 
         let limit = if segments.place.segment_kind() == SegmentKind::Object { MOST_SEGMENTS } else { usize::MAX };

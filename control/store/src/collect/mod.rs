@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep};
 use zf_log::{Readers, Refusal};
 
 use self::census::{Census, Space};
-use self::mover::Mover;
-use self::plan::Plan;
+use self::mover::{Hindrance, Mover};
+use self::plan::{Plan, Room};
 use self::schedule::{Depth, Reading, Schedule};
 use crate::epochs::SegmentName;
 use crate::error::Result;
@@ -56,7 +56,7 @@ impl Collector {
 
     pub async fn run(mut self, quiet_time: Duration) {
         let is_new = self.segments.epochs.0.len() == 1;
-        let mut schedule = Schedule::new(quiet_time, self.reading(), is_new);
+        let mut schedule = Schedule::new(quiet_time, self.reading(), self.upkeep.fs.usage().bytes, is_new);
         loop {
             sleep(SECOND).await;
             let Some(depth) = schedule.after_a_second(self.reading()) else { continue };
@@ -89,7 +89,8 @@ impl Collector {
         Reading {
             records: fs.log().traffic().records - own.records,
             appended: fs.log().appended().saturating_sub(own.bytes),
-            used: fs.stored_usage().bytes,
+            freed: fs.freed_bytes(),
+            room: self.upkeep.medium.room(),
             segment: fs.log().head().segment(),
             is_disk_full: fs.log().refusal() == Refusal::DiskFull,
         }
@@ -98,6 +99,10 @@ impl Collector {
     /// A census covers a bounded stretch of the log, so a very large volume takes several.
     async fn pass(&mut self, depth: Depth, report: &mut Report) -> Result<()> {
         if depth == Depth::Thorough {
+            if self.reading().is_disk_full {
+                // The checkpoint may need the space of what is known to be dead already.
+                report.deleted += self.delete(&Census::take(&self.upkeep, &self.segments, None).await?).await?;
+            }
             self.upkeep.index_all().await;
         }
         let mut after = None;
@@ -123,23 +128,35 @@ impl Collector {
             report.scanning = report.scanning.max(started.elapsed());
             report.deleted += self.delete(&census).await?;
 
-            let is_first_round = old_end.is_none();
+            let (now, is_first_round) = (self.reading(), old_end.is_none());
+            let room = match now.is_disk_full {
+                true => Room::Reserved(self.upkeep.fs.log().rescue_room()),
+                false => Room::Shared(now.room),
+            };
             // What this pass has written itself stays, or it might never end.
-            let plan = Plan::new(&census, depth, *old_end.get_or_insert(census.position));
+            let plan = Plan::new(&census, depth, *old_end.get_or_insert(census.position), room);
             if plan.is_empty() {
                 return Ok(census);
             }
             // Once clients are at work again, the schedule decides whether to go on.
-            if !is_first_round && (depth == Depth::Quick || self.reading().records != before.records) {
+            if !is_first_round && (depth == Depth::Quick || now.records != before.records) {
                 report.is_unfinished = true;
                 return Ok(census);
             }
-            let jobs = plan.find_jobs(&self.upkeep.index).await?;
-            let moved = self.mover.run(&plan, jobs).await;
-            if moved == 0 && self.reading().records == before.records {
+            let (jobs, already) = (plan.find_jobs(&self.upkeep.index).await?, self.mover.written().moved);
+            let outcome = self.mover.run(&plan, jobs).await;
+            let moved = self.mover.written().moved - already;
+            report.moved += moved;
+            report.is_unfinished |= match outcome {
+                // Clients have changed what was to be moved.
+                Ok(()) => moved == 0 && self.reading().records != before.records,
+                // Clients have taken the room. The next pass finds the disk full, and uses the reserve.
+                Err(Hindrance::NoRoom) => !now.is_disk_full,
+                Err(Hindrance::Damage) => false,
+            };
+            if moved == 0 {
                 return Ok(census);
             }
-            report.moved += moved;
             self.upkeep.index_all().await;
         }
     }
@@ -165,6 +182,7 @@ impl Collector {
                 sleep(started.elapsed()).await;
             }
         }
+        log.segment_turned.ring();
         Ok(census.dead.iter().map(|segment| segment.len).sum())
     }
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use zf_fs::{Context, Errno, Filesystem, InodeId, Outcome, Piece};
-use zf_log::{FRAME_LEN, Payload, Position};
+use zf_log::{Effect, FRAME_LEN, Payload, Position};
 
 use super::plan::{Job, Plan};
-use crate::segments::{FrameReader, Segments};
+use crate::error::StoreError;
+use crate::segments::{FrameReader, Opened, Segments};
 
 /// The most data in one record. Runs end at multiples of it in the file, and so at the ends of frames.
 const RUN_LEN: u64 = 4 * FRAME_LEN as u64;
@@ -23,7 +24,7 @@ const LOAD_PIECES: usize = 32 << 10;
 const LOOKUP_LEN: u64 = 4 << 20;
 const READS: usize = 12;
 /// While clients wait for fsyncs: the reads at a time, and the most that we leave unwritten in front of them.
-const GENTLE_READS: usize = 1;
+const GENTLE_READS: usize = 2;
 const GENTLE_BACKLOG: u64 = 64 << 10;
 const GENTLE_FOR: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
@@ -33,6 +34,8 @@ pub(super) struct Mover {
     cx: Context,
     reader: FrameReader,
     written: Written,
+    /// The first error of this round.
+    damage: Option<Arc<StoreError>>,
     /// The log's count of syncs, and when it was seen to change.
     syncs: (u64, Option<Instant>),
 }
@@ -42,6 +45,15 @@ pub(super) struct Mover {
 pub(super) struct Written {
     pub records: u64,
     pub bytes: u64,
+    /// File data, before compression.
+    pub moved: u64,
+}
+
+pub(super) enum Hindrance {
+    /// The round was cut short.
+    NoRoom,
+    /// Some data cannot be read, and stays where it is. The rest was moved.
+    Damage,
 }
 
 /// Bytes of one file that follow each other, and become one record.
@@ -77,16 +89,15 @@ impl Load {
 impl Mover {
     pub fn new(fs: Arc<Filesystem>, segments: Arc<Segments>) -> Self {
         let reader = FrameReader::new(segments, fs.log().clone(), fs.keys().clone());
-        Self { cx: fs.context(), fs, reader, written: Written::default(), syncs: (0, None) }
+        Self { cx: fs.context(), fs, reader, written: Written::default(), damage: None, syncs: (0, None) }
     }
 
     pub fn written(&self) -> Written {
         self.written
     }
 
-    /// Returns the bytes moved. What cannot be read stays where it is.
-    pub async fn run(&mut self, plan: &Plan, jobs: Vec<Job>) -> u64 {
-        let (mut load, mut pieces, mut moved) = (Load::default(), Vec::new(), 0);
+    pub async fn run(&mut self, plan: &Plan, jobs: Vec<Job>) -> Result<(), Hindrance> {
+        let (mut load, mut pieces) = (Load::default(), Vec::new());
         self.syncs.0 = self.fs.log().traffic().syncs;
         for Job { ino, range, merges } in jobs {
             let mut offset = range.start;
@@ -112,37 +123,40 @@ impl Mover {
                     }
                 }
                 if load.len >= LOAD_LEN || load.pieces >= LOAD_PIECES {
-                    moved += self.move_load(std::mem::take(&mut load)).await;
+                    self.move_load(std::mem::take(&mut load), plan.effect).await?;
                 }
             }
         }
-        moved + self.move_load(load).await
+        self.move_load(load, plan.effect).await?;
+        let Some(error) = self.damage.take() else { return Ok(()) };
+        tracing::error!(error = &*error as &dyn std::error::Error, "some data cannot be repacked; run fsck --data");
+        Err(Hindrance::Damage)
     }
 
-    async fn move_load(&mut self, load: Load) -> u64 {
-        let (mut moved, mut payload) = (0, Payload::default());
+    async fn move_load(&mut self, load: Load, effect: Effect) -> Result<(), Hindrance> {
+        let mut payload = Payload::default();
         for (Run { ino, range, pieces }, data) in load.runs.iter().zip(self.fetch(&load).await) {
             let Some(data) = data else { continue };
             self.give_way().await;
             self.cx.sealer.seal_inline(range.start, &data, &mut payload);
             let relocate = |cx: &mut Context| {
                 self.fs.mutate(cx, None, &payload, |txn| {
-                    txn.relocate(*ino, range.start, pieces, payload.frames()).map(|()| Outcome::Done)
+                    txn.relocate(*ino, range.start, pieces, payload.frames(), effect).map(|()| Outcome::Done)
                 })
             };
             match self.fs.persist(&mut self.cx, relocate).await {
                 Ok(_) => {
                     self.written.records += 1;
                     self.written.bytes += payload.frames().iter().map(|frame| frame.stored_len() as u64).sum::<u64>();
-                    moved += data.len() as u64;
+                    self.written.moved += data.len() as u64;
                 }
-                Err(Errno::NOSPC) => break,
+                Err(Errno::NOSPC) => return Err(Hindrance::NoRoom),
                 Err(_changed) => {}
             }
             self.fs.log().wake_writer_if_due();
             tokio::task::yield_now().await;
         }
-        moved
+        Ok(())
     }
 
     /// The data of each run, or `None` if some of it is damaged. No pin is needed: only this task deletes.
@@ -160,21 +174,18 @@ impl Mover {
         }
         let mut data: Vec<_> =
             load.runs.iter().map(|run| Some(vec![0; (run.range.end - run.range.start) as usize])).collect();
-        let (reads, mut trouble) = (if self.is_gentle() { GENTLE_READS } else { READS }, None);
-        let take = |(frame, opened): crate::segments::Opened| {
+        let reads = if self.is_gentle() { GENTLE_READS } else { READS };
+        let take = |(frame, opened): Opened| {
             for (run, at, range) in uses.remove(&frame.position()).unwrap_or_default() {
                 match (&opened, &mut data[run]) {
                     (Ok(bytes), Some(data)) => data[at..at + range.len()].copy_from_slice(&bytes[range]),
                     (_, data) => *data = None,
                 }
             }
-            trouble = trouble.take().or(opened.err());
+            self.damage = self.damage.take().or(opened.err());
         };
         self.reader.read(frames, reads, take).await;
         assert!(uses.is_empty(), "every frame has been read or has failed");
-        if let Some(error) = trouble {
-            tracing::error!(error = &*error as &dyn std::error::Error, "some data cannot be repacked; run fsck --data");
-        }
         data
     }
 

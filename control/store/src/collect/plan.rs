@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use zf_fs::{InodeId, Leaf};
-use zf_log::{FRAME_LEN, FrameRef, Position, SegmentNo};
+use zf_log::{Effect, FRAME_LEN, FrameRef, Position, SEGMENT_LEN, SegmentNo};
 
 use super::census::{Alive, Census};
 use super::schedule::Depth;
@@ -22,6 +22,7 @@ const LEAST_TINY_UNDER_LOAD: usize = 16 << 10;
 /// A round moves this much, or this part of a large volume: enough to be worth its scans, yet soon over.
 const LEAST_ROUND: u64 = 128 << 20;
 const ROUND_PART: u64 = 16;
+const MOST_VICTIMS: usize = 8 << 10;
 const MOST_JOBS: usize = 256 << 10;
 /// A stretch of a file is fragmented if it has this many times the extents that it needs, and is not trivially short.
 const FRAGMENTATION: u64 = 4;
@@ -33,6 +34,16 @@ pub(super) struct Plan {
     /// How much may be rewritten only because it is fragmented.
     merge_budget: u64,
     old_end: Position,
+    pub effect: Effect,
+}
+
+/// The space that a round may take before it gives any back.
+#[derive(Clone, Copy)]
+pub(super) enum Room {
+    /// Clients write to it too.
+    Shared(u64),
+    /// The disk is full but for this.
+    Reserved(u64),
 }
 
 /// A stretch of a file in which there is something to move.
@@ -45,14 +56,20 @@ pub(super) struct Job {
 
 impl Plan {
     /// What lies beyond `old_end` in the log is spared.
-    pub fn new(census: &Census, depth: Depth, old_end: Position) -> Self {
+    pub fn new(census: &Census, depth: Depth, old_end: Position, room: Room) -> Self {
         let space = census.space();
         let ((percent, besides), least_tiny) = match depth {
             Depth::Thorough => (THOROUGH_ALLOWANCE, LEAST_TINY),
             Depth::Quick => (QUICK_ALLOWANCE, LEAST_TINY_UNDER_LOAD),
         };
-        let mut excess = (space.stored - space.live).saturating_sub(space.live / 100 * percent + besides);
-        let mut budget = LEAST_ROUND.max(space.live / ROUND_PART);
+        // A round that runs out of room has moved part of every victim, and freed none.
+        let (free, most, effect) = match room {
+            Room::Shared(free) => (free, (free / 2).max(SEGMENT_LEN), Effect::Grows),
+            Room::Reserved(reserve) => (0, reserve, Effect::Rescues),
+        };
+        let allowance = (space.live / 100 * percent + besides).min(free);
+        let mut excess = (space.stored - space.live).saturating_sub(allowance);
+        let mut budget = LEAST_ROUND.max(space.live / ROUND_PART).min(most);
 
         let mut candidates: Vec<&Alive> =
             census.alive.iter().filter(|alive| alive.segment < old_end.segment()).collect();
@@ -61,14 +78,16 @@ impl Plan {
         let mut victims = Vec::new();
         for alive in candidates {
             let is_sparse = excess > 0 && alive.live * 100 <= alive.len * DENSE_PERCENT;
-            if budget > 0 && (is_sparse || (has_many_tiny && alive.len < TINY_LEN)) {
+            let fits = alive.live <= budget && victims.len() < MOST_VICTIMS;
+            if fits && (is_sparse || (has_many_tiny && alive.len < TINY_LEN)) {
                 victims.push(alive.segment);
-                (excess, budget) = (excess.saturating_sub(alive.len - alive.live), budget.saturating_sub(alive.live));
+                (excess, budget) = (excess.saturating_sub(alive.len - alive.live), budget - alive.live);
             }
         }
         victims.sort_unstable();
-        let merges = depth == Depth::Thorough && census.has_fragments;
-        Self { victims, merge_budget: if merges { LEAST_ROUND.max(space.live / ROUND_PART) } else { 0 }, old_end }
+        // Merging makes garbage, so it is for when there is plenty of room.
+        let merges = depth == Depth::Thorough && census.has_fragments && free / 4 > budget;
+        Self { victims, merge_budget: if merges { budget } else { 0 }, old_end, effect }
     }
 
     pub fn is_empty(&self) -> bool {

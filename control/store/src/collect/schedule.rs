@@ -34,12 +34,14 @@ pub(super) enum Depth {
 pub(super) struct Reading {
     pub records: u64,
     pub appended: u64,
-    pub used: u64,
+    pub freed: u64,
     pub segment: SegmentNo,
+    /// The space that the log can still take.
+    pub room: u64,
     pub is_disk_full: bool,
 }
 
-/// An upper bound on what may have become garbage: all that was written, and all by which files have shrunk.
+/// What may have become garbage: the records that were written, or the data that they freed.
 #[derive(Clone, Copy, Default)]
 struct Churn {
     bytes: u64,
@@ -60,9 +62,9 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(quiet_time: Duration, first: Reading, is_new_volume: bool) -> Self {
+    pub fn new(quiet_time: Duration, first: Reading, used: u64, is_new_volume: bool) -> Self {
         let (quiet_for, rest, since_any, since_thorough) = Default::default();
-        let (space, is_behind) = (Space { stored: first.used, ..Space::default() }, !is_new_volume);
+        let (space, is_behind) = (Space { stored: used, ..Space::default() }, !is_new_volume);
         Self {
             quiet_time,
             last: first,
@@ -80,12 +82,17 @@ impl Schedule {
     pub fn after_a_second(&mut self, now: Reading) -> Option<Depth> {
         let last = std::mem::replace(&mut self.last, now);
         let (records, appended) = (now.records - last.records, now.appended.saturating_sub(last.appended));
-        for churn in [&mut self.since_any, &mut self.since_thorough].into_iter().filter(|_| records > 0) {
-            churn.bytes += appended + last.used.saturating_sub(now.used);
+        for churn in [&mut self.since_any, &mut self.since_thorough]
+            .into_iter()
+            .filter(|_| records > 0 || now.freed > last.freed)
+        {
+            churn.bytes += appended.max(now.freed - last.freed);
             churn.segments += (now.segment.0 - last.segment.0).min(records);
         }
         let is_quiet = records <= QUIET_RECORDS && appended <= QUIET_BYTES;
         self.quiet_for = if is_quiet { self.quiet_for + SECOND } else { Duration::ZERO };
+        // With more room or with less, a pass comes to another result.
+        self.is_behind |= now.is_disk_full != last.is_disk_full;
         self.rest = self.rest.saturating_sub(SECOND);
 
         self.running = self.due().filter(|_| self.rest.is_zero())?;
@@ -107,7 +114,9 @@ impl Schedule {
         if is_worthwhile || is_urgent {
             return Some(Depth::Thorough);
         }
-        exceeds(self.since_any, BUSY_PART, LEAST_BUSY_BYTES, LEAST_BUSY_SEGMENTS).then_some(Depth::Quick)
+        let is_filling = self.since_any.bytes > self.last.room / 2;
+        (is_filling || exceeds(self.since_any, BUSY_PART, LEAST_BUSY_BYTES, LEAST_BUSY_SEGMENTS))
+            .then_some(Depth::Quick)
     }
 
     pub fn passed(&mut self, space: Space, scan_time: Duration, is_unfinished: bool) {
@@ -133,8 +142,8 @@ mod tests {
 
     /// The seconds at which passes begin, if a volume of `stored` bytes gets `writes` of 64 KiB in each second.
     fn passes(stored: u64, writes: impl IntoIterator<Item = u64>) -> Vec<(usize, Depth)> {
-        let mut now = Reading { used: stored, ..Reading::default() };
-        let mut schedule = Schedule::new(5 * SECOND, now, true);
+        let mut now = Reading { room: u64::MAX, ..Reading::default() };
+        let mut schedule = Schedule::new(5 * SECOND, now, stored, true);
         let second = |(second, writes): (usize, u64)| {
             (now.records, now.appended) = (now.records + writes, now.appended + (writes << 16));
             let depth = schedule.after_a_second(now)?;

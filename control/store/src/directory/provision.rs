@@ -76,6 +76,10 @@ impl Medium for Directory {
     fn takes_writes(&self) -> bool {
         self.index_has_room().unwrap_or(false)
     }
+
+    fn room(&self) -> u64 {
+        self.files.free_space().unwrap_or(0).saturating_sub(self.headroom)
+    }
 }
 
 impl Storage for Directory {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use slatedb::config::ScanOptions;
+use slatedb::config::{DurabilityLevel, ScanOptions};
 use slatedb::{DbIterator, DbReadOps, WriteBatch};
 use zf_fs::{IndexKey, IndexedState, Leaf, PAGE_ROWS, Usage};
 use zf_log::{FORMAT_VERSION, Position, UnknownVersion};
@@ -65,11 +65,17 @@ impl<T: Tables> Rows<T> {
 
     /// A checkpoint is one atomic batch and an iterator sees one moment, so the head that it meets is that of its pages.
     pub async fn scan(&self) -> Result<Scan<'_, T>> {
-        let options = ScanOptions { read_ahead_bytes: BULK_READ_LEN, cache_blocks: false, ..ScanOptions::default() };
-        let mut pages = self.db.scan_with_options([HEAD_KEY]..[PAGE_ROWS.end() + 1], &options).await?;
+        let mut pages = self.db.scan_with_options([HEAD_KEY]..[PAGE_ROWS.end() + 1], &bulk()).await?;
         let head = pages.next().await?.filter(|row| row.key[..] == [HEAD_KEY]);
         let head = self.decode(&head.ok_or_else(|| self.damaged("it has no head"))?.value)?;
         Ok(Scan { rows: self, head, pages })
+    }
+
+    /// Reads the rows that follow the pages, only to see that they can be.
+    pub async fn read_rest(&self) -> Result<()> {
+        let mut rows = self.db.scan_with_options([PAGE_ROWS.end() + 1].., &bulk()).await?;
+        while rows.next().await?.is_some() {}
+        Ok(())
     }
 
     pub fn damaged(&self, reason: impl ToString) -> StoreError {
@@ -116,6 +122,12 @@ impl<T: Tables> Scan<'_, T> {
         }
         Ok(())
     }
+}
+
+/// Leaves out a checkpoint that is still on its way to storage.
+fn bulk() -> ScanOptions {
+    let durability_filter = DurabilityLevel::Remote;
+    ScanOptions { durability_filter, read_ahead_bytes: BULK_READ_LEN, cache_blocks: false, ..ScanOptions::default() }
 }
 
 /// Adds the rows that are not the filesystem's.

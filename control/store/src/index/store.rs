@@ -1,6 +1,7 @@
 //! The index's objects, with what SlateDB needs added to them.
 //!
 //! - Manifests are sealed. SlateDB does not checksum them, and one wrong bit in a key range would hide a table.
+//! - Tables are masked, which ties their blocks to them.
 //! - In a directory too, updates can be conditional, which only this process has to agree on. Without that SlateDB
 //!   collects manifests by age, and a write that a suspended host resumes much later could be taken as stored although
 //!   nobody will read it.
@@ -14,16 +15,18 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use rustix::io::Errno;
 use slatedb::object_store_tag::ObjectStoreCallTag;
 use slatedb_common::retry::NonRetryable;
 use tokio::sync::Mutex;
+use ulid::Ulid;
 
 use super::cipher::BlockCipher;
 use super::clock::Activity;
 use super::tables::TableCache;
+use crate::bucket::FileId;
 use crate::outside::Outside;
 use crate::place::Place;
 
@@ -65,10 +68,12 @@ impl IndexStore {
         Arc::new(Self { role, ..self.clone() })
     }
 
-    async fn store(&self, location: &Path, mut payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        if is_sealed_whole(location) {
-            payload = self.cipher.seal(&Bytes::from(payload)).into();
-        }
+    async fn store(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let payload = match table_id(location) {
+            Some(table) => self.cipher.mask(table, 0, Bytes::from(payload)).into(),
+            None if is_fence(location) => payload,
+            None => self.cipher.seal(&Bytes::from(payload), location.as_ref()).into(),
+        };
         let (PutMode::Update(expected), Some(updating)) = (&options.mode, &self.updating) else {
             return self.inner.put_opts(location, payload, options).await;
         };
@@ -83,18 +88,21 @@ impl IndexStore {
         if options.head {
             return self.inner.get_opts(location, options).await;
         }
-        if let (Role::Reader, Some(tables), Some(GetRange::Bounded(range))) = (self.role, &self.tables, &options.range)
+        let table = table_id(location);
+        if let (Role::Reader, Some(table), Some(tables), Some(GetRange::Bounded(range))) =
+            (self.role, table, &self.tables, &options.range)
         {
             let is_retry =
                 ObjectStoreCallTag::from_extensions(&options.extensions).is_some_and(|tag| tag.retry.is_some());
-            if let Some(bytes) = tables.read(&*self.inner, location, range.clone(), is_retry).await? {
+            if let Some(bytes) = tables.read(&*self.inner, location, FileId(table.0), range.clone(), is_retry).await? {
                 // Of a ranged read's metadata, SlateDB checks only that the range fits the size.
                 let (last_modified, e_tag, version, attributes, extensions) = Default::default();
                 let meta = ObjectMeta { location: location.clone(), size: range.end, last_modified, e_tag, version };
-                return Ok(GetResult { payload: in_memory(bytes), meta, range: range.clone(), attributes, extensions });
+                let payload = in_memory(self.cipher.mask(table, range.start, bytes));
+                return Ok(GetResult { payload, meta, range: range.clone(), attributes, extensions });
             }
         }
-        if self.role == Role::Compactor && !is_sealed_whole(location) {
+        if self.role == Role::Compactor && table.is_some() {
             self.activity.note();
         }
 
@@ -104,9 +112,11 @@ impl IndexStore {
         let (meta, range, attributes, extensions) =
             (result.meta.clone(), result.range.clone(), Default::default(), Default::default());
         let mut bytes = GetResult { payload, meta, range, attributes, extensions }.bytes().await?;
-        if is_sealed_whole(location) {
+        if let Some(table) = table {
+            bytes = self.cipher.mask(table, result.range.start, bytes);
+        } else if !is_fence(location) {
             let damaged = || Error::Generic { store: "index", source: format!("{location} is damaged").into() };
-            bytes = self.cipher.open(&bytes).ok_or_else(damaged)?.into();
+            bytes = self.cipher.open(&bytes, location.as_ref()).ok_or_else(damaged)?.into();
             (result.meta.size, result.range) = (bytes.len() as u64, 0..bytes.len() as u64);
         }
         Ok(GetResult { payload: in_memory(bytes), ..result })
@@ -117,9 +127,40 @@ fn in_memory(bytes: Bytes) -> GetResultPayload {
     GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed())
 }
 
-/// Tables are read in parts, so SlateDB has their blocks sealed one by one.
-fn is_sealed_whole(location: &Path) -> bool {
-    location.extension() != Some("sst")
+/// Tables are read in parts, so SlateDB has their blocks sealed one by one. All else is sealed whole.
+fn table_id(location: &Path) -> Option<Ulid> {
+    Ulid::from_string(location.filename()?.strip_suffix(".sst")?).ok()
+}
+
+/// An empty stand-in for a file of SlateDB's own log, which must stay empty.
+fn is_fence(location: &Path) -> bool {
+    location.extension() == Some("sst")
+}
+
+/// A large table on its way to storage.
+#[derive(Debug)]
+struct MaskedUpload {
+    parts: Box<dyn MultipartUpload>,
+    store: IndexStore,
+    table: Ulid,
+    offset: u64,
+}
+
+#[async_trait::async_trait]
+impl MultipartUpload for MaskedUpload {
+    fn put_part(&mut self, part: PutPayload) -> UploadPart {
+        let part = self.store.cipher.mask(self.table, self.offset, Bytes::from(part));
+        self.offset += part.len() as u64;
+        self.parts.put_part(part.into())
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.parts.complete().await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.parts.abort().await
+    }
 }
 
 fn judge(error: Error) -> Error {
@@ -157,8 +198,9 @@ impl ObjectStore for IndexStore {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        assert!(!is_sealed_whole(location), "only tables are uploaded in parts");
-        self.inner.put_multipart_opts(location, options).await.map_err(judge)
+        let table = table_id(location).expect("only tables are uploaded in parts");
+        let parts = self.inner.put_multipart_opts(location, options).await.map_err(judge)?;
+        Ok(Box::new(MaskedUpload { parts, store: self.clone(), table, offset: 0 }))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {

@@ -48,12 +48,13 @@ impl TableCache {
         &self,
         bucket: &dyn ObjectStore,
         table: &Path,
+        id: FileId,
         range: Range<u64>,
         is_retry: bool,
     ) -> Result<Option<Bytes>> {
-        let id = table.filename().and_then(|name| ulid::Ulid::from_string(name.strip_suffix(".sst")?).ok());
-        let Some(id) = id.filter(|_| (1..CHUNK_LEN).contains(&(range.end - range.start))) else { return Ok(None) };
-        let id = FileId(id.0);
+        if !(1..CHUNK_LEN).contains(&(range.end - range.start)) {
+            return Ok(None);
+        }
         let mut parts = Vec::new();
         for start in (range.start - range.start % CHUNK_LEN..range.end).step_by(CHUNK_LEN as usize) {
             if is_retry {

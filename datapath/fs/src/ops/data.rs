@@ -128,7 +128,7 @@ impl Txn<'_> {
             true => self.unmap(ino, range.clone(), frame_ends(offset, frames), usize::MAX)?,
             false => (0, range.end),
         };
-        self.growth = u64::from(len) - freed;
+        (self.growth, self.freed) = (u64::from(len) - freed, freed);
         attrs.allocated += self.growth;
         attrs.size = attrs.size.max(range.end);
         attrs.touch(self.now());
@@ -139,12 +139,20 @@ impl Txn<'_> {
 
     /// Puts `frames` in the place of `old`, the same bytes as a read at `offset` found them. The file stays as it is
     /// for clients. Fails with EAGAIN if any of those bytes has been written or removed since: the client wins.
-    pub fn relocate(&mut self, ino: InodeId, offset: u64, old: &[Piece], frames: &[FrameRef]) -> Result<()> {
+    pub fn relocate(
+        &mut self,
+        ino: InodeId,
+        offset: u64,
+        old: &[Piece],
+        frames: &[FrameRef],
+        effect: Effect,
+    ) -> Result<()> {
         let len: u32 = frames.iter().map(|frame| u32::from(frame.plain_len())).sum();
         let mut current = Vec::with_capacity(old.len());
         self.read(ino, offset, len, &mut current)?;
         require(current == old && self.inode(ino)?.attrs.sweep.is_none(), Errno::AGAIN)?;
 
+        self.effect = effect;
         self.change(ino, Edit::PutFrames { offset });
         let (freed, _) = self.unmap(ino, offset..offset + u64::from(len), frame_ends(offset, frames), usize::MAX)?;
         assert_eq!(freed, u64::from(len), "only data is moved, never a hole");
@@ -180,6 +188,7 @@ impl Txn<'_> {
     /// Makes `range` a hole, and notes that in `attrs`, which the caller stores.
     pub(crate) fn punch(&mut self, ino: InodeId, attrs: &mut Attrs, range: Range<u64>) -> Result<()> {
         let (freed, reached) = self.unmap(ino, range.clone(), std::iter::empty(), PUNCH_STEP)?;
+        self.freed += freed;
         // When everything goes, the count is 0 at once, and later steps of the sweep leave it there.
         let everything = range.start == 0 && range.end >= attrs.size;
         attrs.allocated = if everything { 0 } else { attrs.allocated.saturating_sub(freed) };
