@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,6 +26,7 @@ const MOST_SHARERS: usize = 64;
 /// The memory that keeping track of one file takes.
 const ENTRY_MEMORY: usize = 160;
 const LEAST_QUEUE_MEMORY: usize = 10 << 20;
+const POLL: Duration = Duration::from_millis(2);
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 /// Copying into the cache should use only time that nobody else wants.
 const NICENESS: i32 = 15;
@@ -54,6 +55,8 @@ struct Files {
     dir: PathBuf,
     parts: Mutex<LruCache<FileId, Parts>>,
     queued: AtomicUsize,
+    /// What can be added without evicting. It is 0 while the disk gives trouble.
+    room: AtomicU64,
 }
 
 /// In order, and apart from each other.
@@ -74,8 +77,13 @@ impl DiskCache {
 
     fn try_open(options: CacheOptions, disk: Arc<dyn Disk>) -> Result<Arc<Self>> {
         let (dir, lock) = claim_dir(&options, &*disk)?;
-        let files =
-            Arc::new(Files { disk, dir, parts: Mutex::new(LruCache::unbounded()), queued: AtomicUsize::new(0) });
+        let files = Arc::new(Files {
+            disk,
+            dir,
+            parts: Mutex::new(LruCache::unbounded()),
+            queued: AtomicUsize::new(0),
+            room: AtomicU64::new(0),
+        });
         let memory = options.memory.max(LEAST_QUEUE_MEMORY);
         let (capacity, most_files) = (options.len, memory / ENTRY_MEMORY);
         let keeper = Keeper {
@@ -109,6 +117,17 @@ impl DiskCache {
         let files = self.files.clone();
         let read = tokio::task::spawn_blocking(move || files.disk.read(&files.path(id), offset, len));
         read.await.ok()?.ok().map(Bytes::from)
+    }
+
+    pub fn has_room(&self, len: u64) -> bool {
+        self.files.room.load(Relaxed) >= len
+    }
+
+    /// Waits until it is likely that what is stored next will be kept.
+    pub async fn caught_up(&self) {
+        while self.files.queued.load(Relaxed) > self.queue_memory / 2 {
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// Does nothing if the disk is too far behind.
@@ -185,6 +204,7 @@ impl Keeper {
         self.take_stock().unwrap_or_else(|error| self.warn(&error));
         // It fails only if the thread is nicer already.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        self.publish_room();
         for task in tasks {
             match task {
                 Task::Store { id, offset, blocks, len } => {
@@ -193,7 +213,16 @@ impl Keeper {
                 }
                 Task::Forget(id) => self.remove(id, 0),
             }
+            self.publish_room();
         }
+    }
+
+    fn publish_room(&self) {
+        let is_troubled = self.warned.is_some_and(|warned| warned.elapsed() < WARNING_PERIOD);
+        // Eviction goes by whole files, so a full cache is seldom full to the brim.
+        let room = (self.capacity / 8 * 7).saturating_sub(self.used);
+        let has_entries = self.files.parts.lock().len() < self.most_files / 8 * 7;
+        self.files.room.store(if has_entries && !is_troubled { room } else { 0 }, Relaxed);
     }
 
     /// Learns what earlier runs have left from the holes in their files.

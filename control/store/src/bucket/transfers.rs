@@ -1,14 +1,17 @@
 //! The uploads and downloads that clients wait for.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zf_bucket::Bucket;
-use zf_log::{Batch, FrameRef, Log, Position, Remote, SegmentNo, Storage, Urgency};
+use zf_log::{Batch, FrameRef, Log, Position, Remote, SEGMENT_LEN, SegmentNo, Storage, Urgency};
 
 use super::BucketOptions;
 use crate::error::Result;
@@ -16,9 +19,14 @@ use crate::index::Index;
 use crate::segments::Segments;
 use crate::upkeep::{Medium, SECOND};
 
-/// While a client waits for one download at a time, its neighbourhood comes for little more, and goes to the disk cache.
+/// While clients wait for few downloads, each brings its neighbourhood for little more, which goes to the disk cache.
 const NEIGHBOURHOOD: u64 = 256 << 10;
-const FEW_DOWNLOADS: u32 = 3;
+const FEW_DOWNLOADS: usize = 3;
+/// After this many misses, a disk cache that has room is warmed by whole segments, in parts and a few at a time. That
+/// costs at most the cache's size in downloads, and saves a round trip for each later miss.
+const MISSES_BEFORE_WARMING: usize = 4;
+const WARMING_PART: u64 = 4 << 20;
+const MOST_WARMING: usize = 4;
 /// Memory for downloads is lent in these units, which also bounds how many run at once.
 const UNIT: usize = 128 << 10;
 const LEAST_UNITS: usize = 64;
@@ -32,10 +40,13 @@ struct Inner {
     segments: Arc<Segments>,
     log: Arc<Log>,
     index: Arc<Index>,
-    units: usize,
     memory: Arc<Semaphore>,
     /// Reading ahead takes from both, and so leaves some for the reads that clients wait for.
     ahead_memory: Arc<Semaphore>,
+    /// The downloads that clients have waited for: so far, and at this moment.
+    misses: AtomicUsize,
+    awaited: AtomicUsize,
+    warming: Mutex<Vec<SegmentNo>>,
 }
 
 /// Downloaded bytes that give their memory back when the last slice of them goes.
@@ -61,7 +72,19 @@ impl Transfers {
         let units = (options.download_memory / UNIT).clamp(LEAST_UNITS, MOST_UNITS);
         let [memory, ahead_memory] = [units, units / 8 * 7].map(|units| Arc::new(Semaphore::new(units)));
         let (bucket, runtime) = (bucket.with_own_connections()?, options.transfers.clone());
-        Ok(Self(Arc::new(Inner { bucket, runtime, segments, log, index, units, memory, ahead_memory })))
+        let (misses, awaited, warming) = Default::default();
+        Ok(Self(Arc::new(Inner {
+            bucket,
+            runtime,
+            segments,
+            log,
+            index,
+            memory,
+            ahead_memory,
+            misses,
+            awaited,
+            warming,
+        })))
     }
 }
 
@@ -97,40 +120,66 @@ impl Inner {
         }
     }
 
-    async fn download(&self, start: Position, len: usize, urgency: Urgency) -> Option<Bytes> {
-        let wanted = start.offset()..start.offset() + len as u64;
-        let is_quiet =
-            self.units - self.memory.available_permits() < (FEW_DOWNLOADS as usize * NEIGHBOURHOOD as usize) / UNIT;
-        let range = match self.segments.cache.is_some() && urgency == Urgency::Now && is_quiet {
+    async fn read_for_client(self: &Arc<Self>, segment: SegmentNo, wanted: Range<u64>) -> Result<Bytes> {
+        let is_quiet = self.awaited.fetch_add(1, Relaxed) < FEW_DOWNLOADS;
+        let range = match self.segments.cache.is_some() && is_quiet {
             true => wanted.start - wanted.start % NEIGHBOURHOOD..wanted.end.next_multiple_of(NEIGHBOURHOOD),
             false => wanted.clone(),
         };
+        // A larger read is probably one of many in order, which are read ahead of anyway.
+        if wanted.end - wanted.start < NEIGHBOURHOOD && self.misses.fetch_add(1, Relaxed) >= MISSES_BEFORE_WARMING {
+            self.start_warming(segment);
+        }
+        let bytes = self.download(segment, range.clone(), Urgency::Now).await;
+        self.awaited.fetch_sub(1, Relaxed);
+        bytes.map(|bytes| bytes.slice(bytes.len().min((wanted.start - range.start) as usize)..))
+    }
+
+    fn start_warming(self: &Arc<Self>, segment: SegmentNo) {
+        let mut warming = self.warming.lock();
+        let Some(cache) = self.segments.cache.clone().filter(|cache| cache.has_room(SEGMENT_LEN)) else { return };
+        if warming.len() >= MOST_WARMING || warming.contains(&segment) {
+            return;
+        }
+        warming.push(segment);
+        let this = self.clone();
+        self.runtime.spawn(async move {
+            for start in (0..SEGMENT_LEN).step_by(WARMING_PART as usize) {
+                cache.caught_up().await;
+                // It ends with the segment, which may also have been collected meanwhile.
+                let part = this.download(segment, start..start + WARMING_PART, Urgency::Ahead).await;
+                if !part.is_ok_and(|part| part.len() as u64 == WARMING_PART) {
+                    break;
+                }
+            }
+            this.warming.lock().retain(|warming| *warming != segment);
+        });
+    }
+
+    async fn download(&self, segment: SegmentNo, range: Range<u64>, urgency: Urgency) -> Result<Bytes> {
         let units = (range.end - range.start).div_ceil(UNIT as u64) as u32;
         let borrow = async |memory: &Arc<Semaphore>| memory.clone().acquire_many_owned(units).await.ok();
         let ahead_loan = if urgency == Urgency::Ahead { borrow(&self.ahead_memory).await } else { None };
         let loans = [ahead_loan, borrow(&self.memory).await];
 
-        let name = self.segments.epochs.name(start.segment());
-        match self.bucket.get_range(&name.key(), range.clone()).await {
-            Ok(bytes) => {
-                self.keep(start.segment().start() + range.start as usize, vec![bytes.clone()]);
-                let skip = bytes.len().min((wanted.start - range.start) as usize);
-                Some(Bytes::from_owner(Lent { bytes: bytes.slice(skip..), _loans: loans }))
-            }
+        let bytes = self.bucket.get_range(&self.segments.epochs.name(segment).key(), range.clone()).await?;
+        self.keep(segment.start() + range.start as usize, vec![bytes.clone()]);
+        Ok(Bytes::from_owner(Lent { bytes, _loans: loans }))
+    }
+
+    async fn fetch(self: Arc<Self>, start: Position, len: usize, urgency: Urgency) -> Option<Bytes> {
+        let (segment, range) = (start.segment(), start.offset()..start.offset() + len as u64);
+        let fetched = match urgency {
+            Urgency::Now => self.read_for_client(segment, range).await,
+            Urgency::Ahead => self.download(segment, range, urgency).await,
+        };
+        match &fetched {
+            Ok(_) => {}
             // A successor has collected it.
-            Err(_) if self.index.is_fenced().await => {
-                self.log.gate().shut();
-                None
-            }
-            Err(error) => {
-                tracing::error!(
-                    "cannot read {}: {}",
-                    self.segments.place.locate(name),
-                    zf_bucket::BucketError::from(error)
-                );
-                None
-            }
+            Err(_) if self.index.is_fenced().await => self.log.gate().shut(),
+            Err(error) => tracing::error!("cannot read {}: {error}", self.segments.describe(segment)),
         }
+        fetched.ok()
     }
 
     fn keep(&self, start: Position, blocks: Vec<Bytes>) {
@@ -153,7 +202,7 @@ impl Remote for Transfers {
 
     fn fetch(&self, start: Position, len: usize, urgency: Urgency, done: Box<dyn FnOnce(Option<Bytes>) + Send>) {
         let inner = self.0.clone();
-        self.0.runtime.spawn(async move { done(inner.download(start, len, urgency).await) });
+        self.0.runtime.spawn(async move { done(inner.fetch(start, len, urgency).await) });
     }
 }
 
