@@ -17,6 +17,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use slatedb::admin::Admin;
 use slatedb::compactor::Compactor;
+use slatedb::config::CloseOptions;
 use slatedb::{
     BlockCachePolicy, CacheTarget, CompactorBuilder, Db, DbCacheManagerOps, GarbageCollectorBuilder, WriteBatch,
 };
@@ -207,7 +208,8 @@ impl Index {
             // A compaction that is cut short is taken up by the next start.
             let _ = compactor.stop().await;
         }
-        Ok(self.rows.db.close().await?)
+        // Every commit has been flushed. Another flush could only fail, if a successor has just opened the index.
+        Ok(self.rows.db.close_with_options(CloseOptions { flush_type: None }).await?)
     }
 }
 
