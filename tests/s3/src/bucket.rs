@@ -50,13 +50,6 @@ impl S3 {
         Endpoint::open(self.clone())
     }
 
-    /// A new bucket that starts with what this one holds now.
-    pub fn fork(&self) -> Self {
-        let fork = Self::start();
-        *fork.lock() = self.lock().clone();
-        fork
-    }
-
     /// The objects whose keys start with `prefix`.
     pub fn objects(&self, prefix: &str) -> BTreeMap<String, Object> {
         let objects = self.lock();
