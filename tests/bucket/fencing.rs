@@ -158,6 +158,22 @@ fn a_start_that_is_overtaken_reports_no_damage() {
 }
 
 #[test]
+fn of_two_servers_that_make_a_volume_the_loser_is_told_so() {
+    let mut volume = Volume::new();
+    let late = volume.node(Setup::ROOMY);
+    let hold = late.hold(|request| is(request, Method::Put, "index/manifest/"));
+    let starting = late.site.spawn(late.site.command());
+    until_reached(&hold);
+    let mut winner = volume.start(Setup::ROOMY);
+    hold.release();
+    let Err(message) = starting.finish() else { panic!("the server started") };
+    // On a very slow machine it gives up on the store first.
+    assert!(message.contains("another server") || message.contains("no answer"), "{message}");
+    volume.add(&mut winner, "file", KIB);
+    volume.assert_intact();
+}
+
+#[test]
 fn a_put_that_arrives_after_the_seal_is_not_acknowledged() {
     let mut volume = Volume::new();
     let mut leader = volume.start(Setup::ROOMY);

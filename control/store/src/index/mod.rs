@@ -19,7 +19,8 @@ use slatedb::admin::Admin;
 use slatedb::compactor::Compactor;
 use slatedb::config::CloseOptions;
 use slatedb::{
-    BlockCachePolicy, CacheTarget, CompactorBuilder, Db, DbCacheManagerOps, GarbageCollectorBuilder, WriteBatch,
+    BlockCachePolicy, CacheTarget, CompactorBuilder, Db, DbCacheManagerOps, ErrorKind, GarbageCollectorBuilder,
+    WriteBatch,
 };
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -87,7 +88,12 @@ impl Index {
             .with_block_cache_policy(policy)
             .with_seed(seed)
             .build()
-            .await?;
+            .await
+            .map_err(|error| match error.kind() {
+                // Another server has made the first manifest since we looked.
+                ErrorKind::Data if last_write.is_none() => StoreError::Deposed,
+                _ => error.into(),
+            })?;
         tokio::spawn(warm(db.clone()));
         let (rows, (compactor, tables_in_use)) = (Rows::new(db, place), Default::default());
         Ok(Self { rows, store, clock, cipher, seed, runtime: Handle::current(), compactor, tables_in_use })
