@@ -20,7 +20,7 @@ use crate::volume::VolumeOptions;
 /// The frames of many files are read together, so that small files share requests.
 const BATCH_LEN: usize = 64 << 20;
 const BATCH_FRAMES: usize = 32 << 10;
-const READS: usize = 16;
+const READS: usize = 12;
 
 /// Is told how a check is going.
 pub trait Observer {

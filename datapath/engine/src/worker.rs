@@ -9,7 +9,7 @@ use zf_fs::{Context, Piece, Pins};
 use zf_log::{Opener, Payload, ReadPin};
 
 use crate::engine::Shared;
-use crate::reads::{Fetch, SlicedRead, Streams};
+use crate::reads::{Fetch, SlicedRead};
 
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
@@ -19,7 +19,6 @@ pub(crate) struct Worker {
     /// Reads that are waiting to go to the disk.
     pub fetches: VecDeque<Fetch>,
     pub fetches_ahead: VecDeque<Fetch>,
-    pub streams: Streams,
     /// Covers all that the core looks up until its next tick, so that a request need not take one.
     pub read_pin: ReadPin,
     /// Belongs to the request being run, like the context's pins.
@@ -53,7 +52,6 @@ impl Worker {
 
     pub fn tick(&mut self) {
         self.read_pin = self.shared.readers.pin();
-        self.streams.tick();
     }
 
     pub fn new(core: usize, shared: Arc<Shared>) -> Self {
@@ -63,7 +61,6 @@ impl Worker {
             opener: Opener::new(shared.fs.keys().clone()),
             fetches: VecDeque::new(),
             fetches_ahead: VecDeque::new(),
-            streams: Streams::default(),
             read_pin: shared.readers.pin(),
             sliced_read: None,
             payload: Payload::default(),

@@ -52,7 +52,7 @@ pub struct Reach {
 
 impl Reach {
     pub const DISK: Self = Self { gap: 16 << 10, len: 256 << 10 };
-    pub const BUCKET: Self = Self { gap: 128 << 10, len: 2 << 20 };
+    pub const BUCKET: Self = Self { gap: 128 << 10, len: 4 << 20 };
 }
 
 /// One read of storage: whole blocks of one segment, and the frames in them that are wanted.

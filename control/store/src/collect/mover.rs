@@ -22,7 +22,7 @@ const LOAD_LEN: usize = 8 << 20;
 const LOAD_PIECES: usize = 32 << 10;
 /// Lookups end at multiples of it in the file, which no extent crosses.
 const LOOKUP_LEN: u64 = 4 << 20;
-const READS: usize = 12;
+const READS: usize = 8;
 /// While clients wait for fsyncs: the reads at a time, and the most that we leave unwritten in front of them.
 const GENTLE_READS: usize = 2;
 const GENTLE_BACKLOG: u64 = 64 << 10;

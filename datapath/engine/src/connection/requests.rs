@@ -16,7 +16,7 @@ use zf_wire::{Envelope, Header, Reply, Request, Tag};
 use super::order::{Claims, Order};
 use super::outbox::Outbox;
 use crate::jobs::{INLINE_LEN, Sealing};
-use crate::reads::Gather;
+use crate::reads::{Gather, Streams};
 use crate::session::{Body, Call, MAX_LISTING_LEN, Session, error_reply};
 use crate::worker::{Progress, Worker};
 
@@ -28,6 +28,7 @@ pub(super) struct Requests {
     pub outbox: Outbox,
     queue: VecDeque<Waiting>,
     order: Order,
+    streams: Streams,
     /// The tags of waiting requests and of the flushes behind them.
     tags: HashSet<Tag>,
     /// What the queue has been charged.
@@ -87,8 +88,8 @@ fn cost_of(request: &Request<'_>, msize: u32) -> usize {
 
 impl Requests {
     pub fn new(id: u64) -> Self {
-        let (outbox, queue, order, tags) = Default::default();
-        Self { session: Session::new(id), outbox, queue, order, tags, cost: 0 }
+        let (outbox, queue, order, streams, tags) = Default::default();
+        Self { session: Session::new(id), outbox, queue, order, streams, tags, cost: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -194,7 +195,9 @@ impl Requests {
             Body::Bytes(bytes) => worker.parts.push(bytes),
             Body::FileData { on_failure, leads_on } => {
                 data = worker.resolve_pieces().map(|gather| ReadData { gather, on_failure: Box::new(on_failure) });
-                leads_on.into_iter().for_each(|(reader, read)| worker.read_ahead(reader, read, data.is_some()));
+                if let Some((reader, read)) = leads_on {
+                    worker.read_ahead(&mut self.streams, reader, read, data.is_some());
+                }
             }
         }
         let need = if durable { Need::Durable(depends_on) } else { Need::Committed(depends_on) };
@@ -275,6 +278,7 @@ impl Requests {
 
     /// Returns for how many ticks the oldest request that has yet to run has waited.
     pub fn tick(&mut self) -> u32 {
+        self.streams.tick();
         let parked = self.queue.iter_mut().filter(|waiting| matches!(waiting.stage, Stage::Parked { .. }));
         parked.fold(0, |oldest, waiting| {
             waiting.ticks += 1;

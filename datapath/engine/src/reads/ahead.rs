@@ -23,16 +23,15 @@ const LEAST_WINDOW: u64 = 256 << 10;
 const MOST_DISK_WINDOW: u64 = 4 << 20;
 const MOST_BUCKET_WINDOW: u64 = 64 << 20;
 /// The window is topped up by at least this much, or a quarter of it, so that requests are worth their cost.
-const STEP: u64 = 2 << 20;
+const STEP: u64 = 4 << 20;
 /// A mount sends several reads at once, which may overtake each other by this many.
 const DISORDER: u64 = 8;
-const MOST_STREAMS: usize = 1024;
+const MOST_STREAMS: usize = 128;
 const IDLE_TICKS: u8 = 4;
 
-/// One open file of one client.
+/// One open file.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Reader {
-    pub session: u64,
     pub fid: Fid,
     pub ino: InodeId,
 }
@@ -75,7 +74,7 @@ impl Drop for Sharer {
     }
 }
 
-/// The streams of one core.
+/// The streams of one connection.
 #[derive(Default)]
 pub(crate) struct Streams(HashMap<Reader, Stream>);
 
@@ -94,6 +93,7 @@ impl Streams {
             stream.idle_ticks += 1;
             stream.idle_ticks < IDLE_TICKS
         });
+        self.0.shrink_to(2 * self.0.len());
     }
 
     /// Follows a read, and returns what to fetch because of it.
@@ -113,22 +113,22 @@ impl Streams {
         stream.sharer.get_or_insert_with(|| Sharer::of(budget));
         let window = (stream.run.end - stream.run.start).saturating_mul(GROWTH).max(LEAST_WINDOW).min(budget.share());
         let wanted = stream.fetched.max(stream.run.end)..stream.run.end + window;
-        (wanted.end > wanted.start + STEP.min(window / 4)).then_some(wanted)
+        (wanted.end >= wanted.start + STEP.min(window / 4).max(1)).then_some(wanted)
     }
 }
 
 impl Worker {
     /// Call after a read that got all it asked for has been resolved, with the request's progress put away.
     #[inline]
-    pub fn read_ahead(&mut self, reader: Reader, read: Range<u64>, missed: bool) {
-        if (missed || !self.streams.0.is_empty())
-            && let Some(wanted) = self.streams.follow(reader, read, missed, &self.shared.ahead)
+    pub fn read_ahead(&mut self, streams: &mut Streams, reader: Reader, read: Range<u64>, missed: bool) {
+        if (missed || !streams.0.is_empty())
+            && let Some(wanted) = streams.follow(reader, read, missed, &self.shared.ahead)
         {
-            self.fetch_ahead(reader, wanted);
+            self.fetch_ahead(streams, reader, wanted);
         }
     }
 
-    fn fetch_ahead(&mut self, reader: Reader, wanted: Range<u64>) {
+    fn fetch_ahead(&mut self, streams: &mut Streams, reader: Reader, wanted: Range<u64>) {
         let count = (wanted.end - wanted.start) as u32;
         // A stall leaves the pieces found so far, and has the missing pages loaded for the next time.
         let found =
@@ -151,8 +151,8 @@ impl Worker {
         let unclaimed = self.shared.frames.claim(frames.into_iter());
         if found.is_ok() && unclaimed.is_empty() {
             // The file has ended, or the rest of it seems to be in memory.
-            self.streams.0.remove(&reader);
-        } else if let Some(stream) = self.streams.0.get_mut(&reader) {
+            streams.0.remove(&reader);
+        } else if let Some(stream) = streams.0.get_mut(&reader) {
             stream.fetched = fetched;
         }
         self.load(unclaimed, Urgency::Ahead);

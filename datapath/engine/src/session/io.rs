@@ -89,7 +89,7 @@ impl Session {
         let ino = state.open_for(Access::READ)?.ino;
         match call.worker.read_file(ino, offset, count)? {
             None => {
-                let asked = (Reader { session: self.id, fid, ino }, offset..offset.saturating_add(count.into()));
+                let asked = (Reader { fid, ino }, offset..offset.saturating_add(count.into()));
                 call.reply_with_pieces(&head, error_reply(Errno::IO), Some(asked))
             }
             Some(data) => call.reply_with_bytes(&head, data),
