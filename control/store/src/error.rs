@@ -57,8 +57,9 @@ pub enum StoreError {
     #[error("cannot read {segment}")]
     Frame { segment: String, source: DamagedFrame },
 
-    #[error("the index failed")]
-    Index(#[source] slatedb::Error),
+    /// Not marked as the source: its own message already quotes all its causes.
+    #[error("the index failed: {0}")]
+    Index(slatedb::Error),
 
     #[error("the index has stored nothing for {0} s; the errors before this one may say why")]
     IndexStuck(u32),
