@@ -28,8 +28,8 @@ const ENTRY_MEMORY: usize = 160;
 const LEAST_QUEUE_MEMORY: usize = 10 << 20;
 const POLL: Duration = Duration::from_millis(2);
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
-/// Copying into the cache should use only time that nobody else wants.
-const NICENESS: i32 = 15;
+/// Copying into the cache gives way to serving.
+const NICENESS: i32 = 5;
 
 #[derive(Clone)]
 pub struct CacheOptions {

@@ -24,9 +24,9 @@ const NEIGHBOURHOOD: u64 = 256 << 10;
 const FEW_DOWNLOADS: usize = 3;
 /// After this many misses, a disk cache that has room is warmed by whole segments, in parts and a few at a time. That
 /// costs at most the cache's size in downloads, and saves a round trip for each later miss.
-const MISSES_BEFORE_WARMING: usize = 4;
+const MISSES_BEFORE_WARMING: usize = 3;
 const WARMING_PART: u64 = 4 << 20;
-const MOST_WARMING: usize = 4;
+const MOST_WARMING: usize = 12;
 /// Memory for downloads is lent in these units, which also bounds how many run at once.
 const UNIT: usize = 128 << 10;
 const LEAST_UNITS: usize = 64;

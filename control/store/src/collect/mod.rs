@@ -30,6 +30,7 @@ const READER_POLL: Duration = Duration::from_millis(20);
 const MOST_DELETIONS: usize = 1000;
 /// While clients wait for fsyncs, deleting is spread over about this many requests, with rests in between.
 const GENTLE_STEPS: usize = 256;
+const GENTLE_REST: u32 = 3;
 
 pub(crate) struct Collector {
     upkeep: Arc<Upkeep>,
@@ -179,7 +180,7 @@ impl Collector {
             let started = Instant::now();
             self.segments.delete(&now.iter().map(|segment| segment.name).collect::<Vec<_>>()).await?;
             if is_gentle {
-                sleep(started.elapsed()).await;
+                sleep(GENTLE_REST * started.elapsed()).await;
             }
         }
         log.segment_turned.ring();

@@ -14,7 +14,7 @@ use crate::error::StoreError;
 use crate::segments::{FrameReader, Opened, Segments};
 
 /// The most data in one record. Runs end at multiples of it in the file, and so at the ends of frames.
-const RUN_LEN: u64 = 4 * FRAME_LEN as u64;
+const RUN_LEN: u64 = 2 * FRAME_LEN as u64;
 /// Fewer than one lookup yields.
 const RUN_PIECES: usize = 2048;
 /// The data that is fetched together, so that neighbours in a segment share requests.
@@ -23,10 +23,12 @@ const LOAD_PIECES: usize = 32 << 10;
 /// Lookups end at multiples of it in the file, which no extent crosses.
 const LOOKUP_LEN: u64 = 4 << 20;
 const READS: usize = 8;
-/// While clients wait for fsyncs: the reads at a time, and the most that we leave unwritten in front of them.
+/// For this long after an fsync we read less at a time, and leave little unwritten in front of the next: hardly
+/// anything at first, and more as time passes without one.
+const GENTLE_FOR: Duration = Duration::from_secs(3);
 const GENTLE_READS: usize = 2;
-const GENTLE_BACKLOG: u64 = 64 << 10;
-const GENTLE_FOR: Duration = Duration::from_secs(1);
+const GENTLE_BACKLOG: u64 = 32 << 10;
+const GENTLE_BYTES_PER_MS: u64 = 1 << 10;
 const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Mover {
@@ -174,7 +176,7 @@ impl Mover {
         }
         let mut data: Vec<_> =
             load.runs.iter().map(|run| Some(vec![0; (run.range.end - run.range.start) as usize])).collect();
-        let reads = if self.is_gentle() { GENTLE_READS } else { READS };
+        let reads = if self.most_unwritten().is_some() { GENTLE_READS } else { READS };
         let take = |(frame, opened): Opened| {
             for (run, at, range) in uses.remove(&frame.position()).unwrap_or_default() {
                 match (&opened, &mut data[run]) {
@@ -189,12 +191,14 @@ impl Mover {
         data
     }
 
-    fn is_gentle(&mut self) -> bool {
+    /// `None` unless there has been an fsync lately.
+    fn most_unwritten(&mut self) -> Option<u64> {
         let syncs = self.fs.log().traffic().syncs;
         if syncs != self.syncs.0 {
             self.syncs = (syncs, Some(Instant::now()));
         }
-        self.syncs.1.is_some_and(|seen| seen.elapsed() < GENTLE_FOR)
+        let since = Some(self.syncs.1?.elapsed()).filter(|since| *since < GENTLE_FOR)?;
+        Some(GENTLE_BACKLOG + GENTLE_BYTES_PER_MS * since.as_millis() as u64)
     }
 
     /// An fsync waits for all that is in the log before it. So while there are fsyncs, we add a run only when little is
@@ -202,7 +206,9 @@ impl Mover {
     async fn give_way(&mut self) {
         let log = self.fs.log().clone();
         let appended = log.appended();
-        while self.is_gentle() && log.traffic().unwritten > GENTLE_BACKLOG && log.appended() < appended + RUN_LEN {
+        while self.most_unwritten().is_some_and(|most| log.traffic().unwritten > most)
+            && log.appended() < appended + RUN_LEN
+        {
             sleep(POLL).await;
         }
     }

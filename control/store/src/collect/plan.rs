@@ -15,7 +15,9 @@ const THOROUGH_ALLOWANCE: (u64, u64) = (12, 256 << 10);
 const QUICK_ALLOWANCE: (u64, u64) = (100, 256 << 20);
 /// A segment with more than this percentage alive is never worth moving for its garbage.
 const DENSE_PERCENT: u64 = 90;
+/// Under load, repacking makes small segments itself, so fewer count as tiny.
 const TINY_LEN: u64 = 128 << 10;
+const TINY_LEN_UNDER_LOAD: u64 = 32 << 10;
 /// Fewer tiny segments than this are left alone.
 pub(super) const LEAST_TINY: usize = 64;
 const LEAST_TINY_UNDER_LOAD: usize = 16 << 10;
@@ -58,9 +60,9 @@ impl Plan {
     /// What lies beyond `old_end` in the log is spared.
     pub fn new(census: &Census, depth: Depth, old_end: Position, room: Room) -> Self {
         let space = census.space();
-        let ((percent, besides), least_tiny) = match depth {
-            Depth::Thorough => (THOROUGH_ALLOWANCE, LEAST_TINY),
-            Depth::Quick => (QUICK_ALLOWANCE, LEAST_TINY_UNDER_LOAD),
+        let ((percent, besides), tiny_len, least_tiny) = match depth {
+            Depth::Thorough => (THOROUGH_ALLOWANCE, TINY_LEN, LEAST_TINY),
+            Depth::Quick => (QUICK_ALLOWANCE, TINY_LEN_UNDER_LOAD, LEAST_TINY_UNDER_LOAD),
         };
         // A round that runs out of room has moved part of every victim, and freed none.
         let (free, most, effect) = match room {
@@ -73,13 +75,13 @@ impl Plan {
 
         let mut candidates: Vec<&Alive> =
             census.alive.iter().filter(|alive| alive.segment < old_end.segment()).collect();
-        let has_many_tiny = candidates.iter().filter(|alive| alive.len < TINY_LEN).count() >= least_tiny;
+        let has_many_tiny = candidates.iter().filter(|alive| alive.len < tiny_len).count() >= least_tiny;
         candidates.sort_by_key(|alive| alive.live * 1000 / alive.len.max(1));
         let mut victims = Vec::new();
         for alive in candidates {
             let is_sparse = excess > 0 && alive.live * 100 <= alive.len * DENSE_PERCENT;
             let fits = alive.live <= budget && victims.len() < MOST_VICTIMS;
-            if fits && (is_sparse || (has_many_tiny && alive.len < TINY_LEN)) {
+            if fits && (is_sparse || (has_many_tiny && alive.len < tiny_len)) {
                 victims.push(alive.segment);
                 (excess, budget) = (excess.saturating_sub(alive.len - alive.live), budget - alive.live);
             }

@@ -37,6 +37,8 @@ pub(super) struct IndexStore {
     tables: Option<Arc<TableCache>>,
     /// Present if updates are ours to make conditional.
     updating: Option<Arc<Mutex<()>>>,
+    /// SlateDB would delete dozens of files at once, which a small store feels in every fsync.
+    deleting: Arc<Mutex<()>>,
     pub activity: Activity,
     role: Role,
 }
@@ -61,7 +63,15 @@ impl IndexStore {
     ) -> crate::error::Result<Self> {
         let (inner, tables) = (place.objects(outside)?, tables.map(Arc::new));
         let updating = matches!(place, Place::Directory(_)).then(Arc::default);
-        Ok(Self { inner, cipher, tables, updating, activity: Activity::new(), role: Role::Reader })
+        Ok(Self {
+            inner,
+            cipher,
+            tables,
+            updating,
+            deleting: Arc::default(),
+            activity: Activity::new(),
+            role: Role::Reader,
+        })
     }
 
     pub fn acting_as(&self, role: Role) -> Arc<dyn ObjectStore> {
@@ -208,7 +218,12 @@ impl ObjectStore for IndexStore {
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        self.inner.delete_stream(locations).map_err(judge).boxed()
+        let this = self.clone();
+        let deleted = async move {
+            let _turn = this.deleting.lock().await;
+            stream::iter(this.inner.delete_stream(locations).map_err(judge).collect::<Vec<_>>().await)
+        };
+        stream::once(deleted).flatten().boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
@@ -240,6 +255,7 @@ mod tests {
             cipher: cipher.into(),
             tables: None,
             updating: Some(Arc::default()),
+            deleting: Arc::default(),
             activity: Activity::new(),
             role: Role::Collector,
         };
