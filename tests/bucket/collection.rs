@@ -35,6 +35,19 @@ fn ten_overwrites_leave_little_more_than_one() {
 }
 
 #[test]
+fn overwriting_with_what_compresses_to_nothing_is_collected() {
+    let mut volume = Volume::new();
+    let mut running = volume.start(COLLECTING);
+    let collections = running.collections();
+    volume.add(&mut running, "file", 8 * MIB);
+    running.until_collections_pass(collections);
+    volume.run(&mut running, (0..8).map(|at| Op::write("file", at * MIB, vec![0; MIB].into())));
+    until_stored_approaches(&volume, 0);
+    running.stop();
+    volume.assert_intact();
+}
+
+#[test]
 #[ignore = "moves gigabytes"]
 fn long_space_comes_back_from_two_gigabytes() {
     overwrite_punch_and_delete(Volume::new(), 1024 * MIB, 1);

@@ -55,7 +55,7 @@ fn damage_to_an_unindexed_segment_that_was_durable_refuses_the_start(mut volume:
     let (name, whole) = (&segments[1], medium.get(&segments[1]));
     let assert_refused = || {
         let before = volume.segments();
-        // The seal that the first attempt leaves must not make the damage look like the end of the log.
+        // A seal that the first attempt leaves must not make the damage look like the end of the log.
         (0..2).for_each(|_| drop(node.assert_refused(&[name])));
         assert_eq!(volume.segments(), before, "the log was changed");
     };
@@ -68,6 +68,7 @@ fn damage_to_an_unindexed_segment_that_was_durable_refuses_the_start(mut volume:
     }
     medium.remove(name);
     assert_refused();
+    assert!(!medium.list("log").contains_key(name), "the name must stay free for the backup");
 
     // Damage to file data alone costs no more than it would once indexed.
     medium.put(name, whole);

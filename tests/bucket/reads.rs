@@ -8,7 +8,7 @@ use zf_test_s3::Request;
 use zf_wire::consts::open;
 
 use crate::kit::{KIB, MIB, Mount, Setup};
-use crate::support::{Running, Volume, gets_segment, until_reached, within};
+use crate::support::{Running, Volume, gets_segment, until, until_reached, within};
 
 /// A server that has none of `file`, and has asked the store for nothing yet.
 fn cold(len: usize, disk_cache_gb: f64) -> (Volume, Running) {
@@ -54,6 +54,21 @@ fn with_a_disk_cache_a_small_read_brings_its_neighbours() {
     read(&volume, &mut running.mount, MIB + 100 * KIB, 4 * KIB);
     let gets = running.node.take(gets_segment);
     assert!(gets.len() == 1 && (200 * KIB..600 * KIB).contains(&bytes(&gets)), "{gets:?}");
+}
+
+#[test]
+fn small_reads_warm_a_disk_cache_that_has_room_with_each_segment_once() {
+    let (volume, mut running) = cold(3 * MIB, 1.0);
+    (0..6).for_each(|number| read(&volume, &mut running.mount, number * 512 * KIB + 300 * KIB, 4 * KIB));
+    let is_whole = |get: &&Request| get.range.as_ref().is_some_and(|range| range.start == 0 && range.end > MIB as u64);
+    let mut gets = Vec::new();
+    until("the segment is fetched whole", || {
+        gets.extend(running.node.take(gets_segment));
+        gets.iter().any(|get| is_whole(&get))
+    });
+    (0..6).for_each(|number| read(&volume, &mut running.mount, number * 512 * KIB + 40 * KIB, 4 * KIB));
+    gets.extend(running.node.take(gets_segment));
+    assert_eq!(gets.iter().filter(is_whole).count(), 1, "{gets:?}");
 }
 
 #[test]

@@ -158,23 +158,47 @@ fn a_full_disk_loses_nothing(site: &Site, disk: &Disk) {
     start_with(site, &model);
 }
 
-#[test]
-fn a_full_tmpfs_loses_nothing() {
+/// Runs `test`, which is the one called `name`, on a tmpfs: as root, or else again in a user namespace.
+fn on_tmpfs(name: &str, test: impl FnOnce(&Site, &Disk)) {
     if !geteuid().is_root() {
         let unshare = || {
             let mut command = Command::new("unshare");
             command.arg("-Urm").env_remove("CI");
             command
         };
-        let test = test_command("host_disk::a_full_tmpfs_loses_nothing");
+        let test = test_command(name);
         return match run(unshare().arg("true")) {
             Ok(()) => assert!(unshare().arg(test.get_program()).args(test.get_args()).status().unwrap().success()),
             Err(reason) => skip(reason),
         };
     }
     let site = Setup::ROOMY.site();
-    let Some(disk) = Disk::tmpfs(&site) else { return };
-    a_full_disk_loses_nothing(&site, &disk);
+    Disk::tmpfs(&site).inspect(|disk| test(&site, disk));
+}
+
+#[test]
+fn a_full_tmpfs_loses_nothing() {
+    on_tmpfs("host_disk::a_full_tmpfs_loses_nothing", a_full_disk_loses_nothing);
+}
+
+#[test]
+fn a_disk_that_is_full_of_sparse_segments_is_repacked() {
+    on_tmpfs("host_disk::a_disk_that_is_full_of_sparse_segments_is_repacked", |site, _| {
+        let (mut model, mut rng) = (Model::default(), Rng(0));
+        let (server, mut mount) = start_with(site, &model);
+        mount.run(&mut model, ["bulk", "more"].map(|path| Op::Create(path.into())));
+        write_until_full(&mut mount, &mut model, &mut rng);
+        // Every segment keeps an eighth, so none can go until that has been written elsewhere.
+        let punch = |offset| Op::Zero { target: "bulk".into(), offset, len: 896 << 10, keep_size: true };
+        mount.run(&mut model, (0..DISK_LEN as u64).step_by(MIB).map(punch));
+        for offset in (0..40 * MIB).step_by(MIB) {
+            let write = Op::write("more", offset, rng.noise(MIB));
+            eventually(|| mount.apply(&write));
+            model.apply(&write).unwrap();
+        }
+        server.stop();
+        start_with(site, &model);
+    });
 }
 
 #[test]

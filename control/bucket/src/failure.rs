@@ -1,11 +1,12 @@
 //! Works out what a failed attempt means, and says it in plain words.
 //!
-//! `object_store` gives the same variant for a missing object and a missing bucket, and keeps the status and the body
-//! in a private type. They are therefore read from the error's text, whose form the tests over HTTP pin down.
+//! `object_store` gives the same variant for a missing object and a missing bucket, so the reply itself is looked at.
+//! Some failures can be told apart only by their text, whose form the tests over HTTP pin down.
 
 use std::error::Error;
 use std::{fmt, iter};
 
+use object_store::RetryError;
 use object_store::client::{HttpError, HttpErrorKind};
 
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub(crate) enum Kind {
     Absent,
     /// The range starts at or after the end of the object.
     PastEnd,
+    /// The object has been moved to an archive, from which it cannot be read.
+    Archived,
     /// It may well pass: a broken connection, a server error, throttling.
     Transient,
     /// The deadline passed. `is_transfer` if most of it was allowed for moving bytes.
@@ -38,7 +41,6 @@ pub(crate) enum Kind {
     Lasting,
 }
 
-const STATUS_MARK: &str = "non-2xx status code: ";
 const ABSENT_CODES: &[&str] = &["NoSuchKey", "NoSuchVersion", "NoSuchObject", "BlobNotFound", "PathNotFound"];
 /// Where each provider's client asks for the machine's identity when it is given none.
 const IDENTITY_PATHS: &[&str] = &["/latest/api/token", "/computeMetadata/", "/metadata/identity/"];
@@ -47,6 +49,10 @@ const MAX_QUOTED_CHARS: usize = 160;
 impl Failure {
     pub fn new(kind: Kind, text: impl Into<String>) -> Self {
         Self { kind, status: None, is_void: false, text: text.into() }
+    }
+
+    pub fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn absent() -> Self {
@@ -58,6 +64,7 @@ impl Failure {
         let kind = match (status, code) {
             // A bare 404 may come from a proxy that has lost its route.
             (404, code) if ABSENT_CODES.contains(&code) => Kind::Absent,
+            (_, "InvalidObjectState" | "BlobArchived") => Kind::Archived,
             (416, _) => Kind::PastEnd,
             (405 | 501, _) | (_, "NotImplemented") => Kind::Unsupported,
             (408 | 409 | 429 | 499.., _) => Kind::Transient,
@@ -94,15 +101,17 @@ impl Failure {
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         let text = error.to_string();
-        let (request, reply) = text.split_once(STATUS_MARK).unwrap_or((&text, ""));
+        let reply = causes(&error).find_map(|cause| cause.downcast_ref::<RetryError>());
         let cause = causes(&error).last().map(|cause| first_words(&cause.to_string())).unwrap_or_default();
         let http = causes(&error).find_map(|cause| cause.downcast_ref::<HttpError>());
 
-        if IDENTITY_PATHS.iter().any(|path| request.contains(path)) {
+        if IDENTITY_PATHS.iter().any(|path| text.contains(path)) {
             return Self::new(Kind::Transient, "no credentials are set, and the machine's metadata service gave none");
         }
-        if let Some(status) = reply.get(..3).and_then(|digits| digits.parse().ok()) {
-            return Self::refusal(status, reply);
+        if let Some(reply) = reply
+            && let Some(status) = reply.status()
+        {
+            return Self::refusal(status.as_u16(), reply.body().unwrap_or_default());
         }
         match (&error, http) {
             (_, Some(http)) => Self::transport(http.kind(), &cause),
@@ -132,6 +141,7 @@ impl fmt::Display for Failure {
 fn meaning(kind: Kind, status: u16, code: &str) -> &'static str {
     match (kind, status, code) {
         (Kind::Absent, ..) => "there is no such object",
+        (Kind::Archived, ..) => "the object is archived; restore it, and let no lifecycle rule archive the volume",
         (Kind::PastEnd, ..) => "the range starts past the end of the object",
         (Kind::Unsupported, ..) => "the store does not implement the request",
         (.., "SignatureDoesNotMatch") => "the secret key is wrong; check secret_access_key",

@@ -88,7 +88,7 @@ pub(crate) struct Stored {
 /// A refusal is an answer only to a request that could rightly get it.
 fn is_answer(failure: &Failure, options: &GetOptions) -> bool {
     match (failure.kind, failure.status) {
-        (Kind::Absent, _) => true,
+        (Kind::Absent | Kind::Archived, _) => true,
         (Kind::PastEnd, _) => options.range.is_some(),
         (_, Some(304)) => options.if_none_match.is_some() || options.if_modified_since.is_some(),
         (_, Some(412)) => options.if_match.is_some() || options.if_unmodified_since.is_some(),
@@ -121,6 +121,7 @@ async fn read_body(tries: &mut Tries<'_>, result: &mut GetResult) -> Result<Byte
         }
         Ok(())
     };
-    tries.transfer(len, fill).await??;
+    // The store has answered, so however small the body, it is the link that is slow. It may be shared by many of these.
+    tries.transfer(len, fill).await.map_err(|late| late.with_kind(Kind::TimedOut { is_transfer: true }))??;
     Ok(body.into())
 }

@@ -166,7 +166,7 @@ impl Tries<'_> {
             Kind::TimedOut { is_transfer: true } => self.timeouts <= MAX_TRANSFER_DOUBLINGS,
             Kind::Transient | Kind::TimedOut { .. } | Kind::Locked => self.since.elapsed() < START_UP_PATIENCE,
             Kind::Contradictory => self.contradictions < START_UP_CONTRADICTIONS,
-            Kind::Absent | Kind::PastEnd | Kind::Unsupported | Kind::Lasting => false,
+            Kind::Absent | Kind::Archived | Kind::PastEnd | Kind::Unsupported | Kind::Lasting => false,
         }
     }
 

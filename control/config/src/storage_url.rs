@@ -79,7 +79,8 @@ fn decode_bucket(text: &str) -> Result<BucketConfig, &'static str> {
         _ => return Err(OWN_ENDPOINT),
     };
     // The parser has resolved dots by now, so they are looked for in the text.
-    let has_dots = text.split('/').any(|segment| matches!(segment, "." | ".."));
+    let has_dots =
+        text.split('/').any(|segment| matches!(&percent_decode_str(segment).collect::<Vec<_>>()[..], b"." | b".."));
     let path = ObjectPath::from_url_path(url.path()).ok().filter(|_| !has_dots).ok_or(BAD_PREFIX)?;
     let segments: Vec<_> = path.as_ref().split_terminator('/').collect();
     let bucket_is_in_path = url.scheme() == "https" && skipped_segments == 1;

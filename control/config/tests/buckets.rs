@@ -73,6 +73,7 @@ fn doubtful_urls_are_refused() {
         ("s3://bucket/disk#2", "%23"),
         ("s3://bucket/a//b", "an empty part"),
         ("s3://bucket/a/../b", "a . or .. part"),
+        ("s3://bucket/a/%2E%2e/b", "a . or .. part"),
         ("s3://bucket/p ", "ends in a space"),
         ("s3://$BUCKET/p", "variable BUCKET"),
     ] {

@@ -8,7 +8,7 @@ use crate::keys::{Counter, Lane, TAG_LEN};
 use crate::position::Position;
 
 /// The version of everything that is stored.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(

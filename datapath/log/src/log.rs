@@ -208,6 +208,10 @@ impl Log {
         state.end_for(Effect::Rescues).since(state.tail.window.head().max(state.end_for(Effect::Grows)))
     }
 
+    pub fn has_whole_reserve(&self) -> bool {
+        self.rescue_room() >= RECORDS_END - REMOVAL_RESERVE - BLOCK_LEN as u64
+    }
+
     /// What to tell a writer that waits for work which needs disk space.
     pub fn refusal(&self) -> Refusal {
         if self.disk_full.load(Ordering::Relaxed) { Refusal::DiskFull } else { Refusal::Busy }

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use zf_bucket::Bucket;
 use zf_test_s3::{Action, Hold, S3};
 
-use crate::mock::{Mock, reply};
+use crate::mock::{Mock, refusal, reply};
 use crate::support::*;
 
 /// One request of each kind, at once. The object `p/old` must exist.
@@ -33,6 +33,14 @@ async fn start_up_retries_what_may_pass_and_nothing_else() {
         assert_says(read(&bucket, "a").await.unwrap_err(), &format!("HTTP {status}"));
     }
     assert_eq!(endpoint.requests().len(), 11, "the client under ours must not retry");
+}
+
+#[tokio::test]
+async fn an_archived_object_is_not_waited_for() {
+    let mock = Mock::start_with(|_| refusal(403, "InvalidObjectState")).await;
+    let bucket = bucket_at(&mock.url, "");
+    bucket.wait_out_failures();
+    assert_says(read(&bucket, "a").await.unwrap_err(), "archived");
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 //!
 //! The files hold the bucket's own ciphertext at its own offsets, and nothing else is stored. So there is nothing to
 //! sync or to repair: whoever reads a part authenticates it, and goes to the bucket if that fails. One thread does all
-//! the writing and evicting, and nobody ever waits for it.
+//! the writing and evicting, and no client ever waits for it.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};

@@ -51,7 +51,11 @@ impl Volume {
         let header = read_header(&bucket).await?;
         let cache = bucket_options.cache.clone().and_then(|options| DiskCache::open(options, outside.disk.clone()));
         let master = match header {
-            Some((header, _)) => tokio::try_join!(probe(&bucket, outside), open_key(header, password, &place))?.1,
+            Some((header, _)) => {
+                // The probe always runs to its end, where it tidies up.
+                let (probed, key) = tokio::join!(probe(&bucket, outside), open_key(header, password, &place));
+                probed.and(key)?
+            }
             None => create_key(&bucket, password, outside).await?,
         };
 

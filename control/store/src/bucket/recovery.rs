@@ -6,12 +6,11 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio_util::task::AbortOnDropHandle;
 use zf_bucket::Bucket;
 use zf_fs::{Context, Filesystem};
-use zf_log::{FORMAT_VERSION, MasterKey, ScanError, SegmentKind, SegmentNo, SegmentScan};
+use zf_log::{MasterKey, ScanError, SegmentKind, SegmentNo, SegmentScan};
 
 use crate::epochs::SegmentName;
 use crate::error::{Result, StoreError};
@@ -20,9 +19,10 @@ use crate::opening::{self, Indexed, Unindexed};
 use crate::place::Place;
 use crate::segments::{self, Listed};
 
-const SEAL_MAGIC: &[u8; 8] = b"ZFASTEND";
+/// It has no version: a start must know the seal of any earlier one as its own.
+const SEAL: &[u8] = b"ZFASTEND";
 /// No segment is this short.
-pub(crate) const SEAL_LEN: u64 = SEAL_MAGIC.len() as u64 + 4;
+pub(crate) const SEAL_LEN: u64 = SEAL.len() as u64;
 /// How far ahead of a busy writer the first attempt to stop it is made.
 const LEAD: u64 = 64;
 const PARALLEL_DOWNLOADS: usize = 64;
@@ -148,9 +148,8 @@ fn unrecoverable(bucket: &Bucket, name: SegmentName, source: ScanError) -> Store
 
 /// Returns whether the name now holds a seal: ours, or that of an earlier attempt. Otherwise a segment has it.
 async fn create_seal(bucket: &Bucket, name: SegmentName) -> Result<bool> {
-    let seal = Bytes::from([&SEAL_MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat());
     // The bucket reports success if the same bytes are there already.
-    match bucket.put_opts(&name.key(), seal.into(), PutMode::Create.into()).await {
+    match bucket.put_opts(&name.key(), SEAL.into(), PutMode::Create.into()).await {
         Ok(_) => Ok(true),
         Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
         Err(error) => Err(error.into()),

@@ -1,11 +1,13 @@
 //! The uploads and downloads that clients wait for.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use lru::LruCache;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -22,11 +24,12 @@ use crate::upkeep::{Medium, SECOND};
 /// While clients wait for few downloads, each brings its neighbourhood for little more, which goes to the disk cache.
 const NEIGHBOURHOOD: u64 = 256 << 10;
 const FEW_DOWNLOADS: usize = 3;
-/// After this many misses, a disk cache that has room is warmed by whole segments, in parts and a few at a time. That
-/// costs at most the cache's size in downloads, and saves a round trip for each later miss.
+/// After this many misses, a disk cache that has room is warmed by whole segments, each once and a few at a time. That
+/// ends when the cache is full, and saves a round trip for each later miss.
 const MISSES_BEFORE_WARMING: usize = 3;
 const WARMING_PART: u64 = 4 << 20;
 const MOST_WARMING: usize = 12;
+const WARMED_SEGMENTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// Memory for downloads is lent in these units, which also bounds how many run at once.
 const UNIT: usize = 128 << 10;
 const LEAST_UNITS: usize = 64;
@@ -46,7 +49,9 @@ struct Inner {
     /// The downloads that clients have waited for: so far, and at this moment.
     misses: AtomicUsize,
     awaited: AtomicUsize,
-    warming: Mutex<Vec<SegmentNo>>,
+    /// Few enough to leave half of the memory for reading ahead.
+    warmers: Arc<Semaphore>,
+    warmed: Mutex<LruCache<SegmentNo, ()>>,
 }
 
 /// Downloaded bytes that give their memory back when the last slice of them goes.
@@ -72,7 +77,8 @@ impl Transfers {
         let units = (options.download_memory / UNIT).clamp(LEAST_UNITS, MOST_UNITS);
         let [memory, ahead_memory] = [units, units / 8 * 7].map(|units| Arc::new(Semaphore::new(units)));
         let (bucket, runtime) = (bucket.with_own_connections()?, options.transfers.clone());
-        let (misses, awaited, warming) = Default::default();
+        let warmers = Arc::new(Semaphore::new((units * UNIT / 2 / WARMING_PART as usize).min(MOST_WARMING)));
+        let ((misses, awaited), warmed) = (Default::default(), Mutex::new(LruCache::new(WARMED_SEGMENTS)));
         Ok(Self(Arc::new(Inner {
             bucket,
             runtime,
@@ -83,7 +89,8 @@ impl Transfers {
             ahead_memory,
             misses,
             awaited,
-            warming,
+            warmers,
+            warmed,
         })))
     }
 }
@@ -126,8 +133,10 @@ impl Inner {
             true => wanted.start - wanted.start % NEIGHBOURHOOD..wanted.end.next_multiple_of(NEIGHBOURHOOD),
             false => wanted.clone(),
         };
-        // A larger read is probably one of many in order, which are read ahead of anyway.
-        if wanted.end - wanted.start < NEIGHBOURHOOD && self.misses.fetch_add(1, Relaxed) >= MISSES_BEFORE_WARMING {
+        // A larger read is probably one of many in order, which are read ahead of anyway. A segment may well end within
+        // its first neighbourhood.
+        let is_small = wanted.end - wanted.start < NEIGHBOURHOOD;
+        if is_small && self.misses.fetch_add(1, Relaxed) >= MISSES_BEFORE_WARMING && wanted.start >= NEIGHBOURHOOD {
             self.start_warming(segment);
         }
         let bytes = self.download(segment, range.clone(), Urgency::Now).await;
@@ -136,12 +145,11 @@ impl Inner {
     }
 
     fn start_warming(self: &Arc<Self>, segment: SegmentNo) {
-        let mut warming = self.warming.lock();
         let Some(cache) = self.segments.cache.clone().filter(|cache| cache.has_room(SEGMENT_LEN)) else { return };
-        if warming.len() >= MOST_WARMING || warming.contains(&segment) {
+        let Ok(warmer) = self.warmers.clone().try_acquire_owned() else { return };
+        if self.warmed.lock().put(segment, ()).is_some() {
             return;
         }
-        warming.push(segment);
         let this = self.clone();
         self.runtime.spawn(async move {
             for start in (0..SEGMENT_LEN).step_by(WARMING_PART as usize) {
@@ -152,7 +160,7 @@ impl Inner {
                     break;
                 }
             }
-            this.warming.lock().retain(|warming| *warming != segment);
+            drop(warmer);
         });
     }
 

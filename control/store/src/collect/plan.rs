@@ -78,6 +78,10 @@ impl Plan {
         let has_many_tiny = candidates.iter().filter(|alive| alive.len < tiny_len).count() >= least_tiny;
         candidates.sort_by_key(|alive| alive.live * 1000 / alive.len.max(1));
         let mut victims = Vec::new();
+        if let (Room::Reserved(_), Some(sparsest)) = (room, candidates.first()) {
+            // Live bytes are an estimate, and there is no second try.
+            budget = budget.min(sparsest.live.max(budget / 2));
+        }
         for alive in candidates {
             let is_sparse = excess > 0 && alive.live * 100 <= alive.len * DENSE_PERCENT;
             let fits = alive.live <= budget && victims.len() < MOST_VICTIMS;

@@ -56,8 +56,11 @@ impl Directory {
         self.ballast.restore(self.files.free_space()?)?;
         let mut has_room = true;
         while has_room && next.0 <= self.log.head().segment().0 + SPARE_SEGMENTS {
-            has_room = self.files.free_space()? >= SEGMENT_LEN + self.headroom;
-            if has_room {
+            let free = self.files.free_space()?;
+            has_room = free >= SEGMENT_LEN + self.headroom;
+            // What repacking has freed may fall just short of a segment, and it cannot go on without a whole reserve.
+            let restores_reserve = !self.log.has_whole_reserve() && free >= SEGMENT_LEN + self.headroom / 2;
+            if has_room || restores_reserve {
                 self.files.create(*next, SEGMENT_LEN)?;
                 *next = next.next();
                 self.log.provisioned(*next);

@@ -91,7 +91,7 @@ impl Index {
             .await
             .map_err(|error| match error.kind() {
                 // Another server has made the first manifest since we looked.
-                ErrorKind::Data if last_write.is_none() => StoreError::Deposed,
+                ErrorKind::Data if last_write.is_none() && matches!(place, Place::Bucket(_)) => StoreError::Deposed,
                 _ => error.into(),
             })?;
         tokio::spawn(warm(db.clone()));

@@ -246,19 +246,42 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn an_update_succeeds_only_against_the_current_version() {
-        let dir = tempfile::tempdir().unwrap();
-        let cipher = BlockCipher::new(MasterKey([7; 32].into()), Salt([1; 16]));
-        let store = IndexStore {
+    fn store_in(dir: &tempfile::TempDir) -> IndexStore {
+        IndexStore {
             inner: Arc::new(LocalFileSystem::new_with_prefix(dir.path()).unwrap()),
-            cipher: cipher.into(),
+            cipher: BlockCipher::new(MasterKey([7; 32].into()), Salt([1; 16])).into(),
             tables: None,
             updating: Some(Arc::default()),
             deleting: Arc::default(),
             activity: Activity::new(),
             role: Role::Collector,
-        };
+        }
+    }
+
+    #[tokio::test]
+    async fn an_object_reads_back_only_under_its_own_name() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = store_in(&dir);
+        let [table, other] = [1, 2].map(|id| Path::from(format!("{}.sst", Ulid(id))));
+        let mut upload = store.put_multipart(&table).await.unwrap();
+        for part in ["blocks in ", "two parts"] {
+            upload.put_part(part.into()).await.unwrap();
+        }
+        upload.complete().await.unwrap();
+        assert_eq!(store.get_range(&table, 7..13).await.unwrap(), "in two");
+        store.inner.rename(&table, &other).await.unwrap();
+        assert_ne!(store.get_range(&other, 7..13).await.unwrap(), "in two");
+
+        let [manifest, later] = ["1.manifest", "2.manifest"].map(Path::from);
+        store.put(&manifest, "tables".into()).await.unwrap();
+        store.inner.rename(&manifest, &later).await.unwrap();
+        assert!(store.get(&later).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn an_update_succeeds_only_against_the_current_version() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = store_in(&dir);
         let path = Path::from("boundary");
         let first = PutMode::Update(store.put(&path, "1".into()).await.unwrap().into());
 
