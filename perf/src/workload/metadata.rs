@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use zf_wire::{Request, Str};
 
 use super::bench::{Bench, DIR, FILE, SHARED_DIR, pick};
-use crate::client::Counters;
+use crate::client::{Counters, Removal};
 use crate::pattern::{BLOCK, Name};
 
 /// Files to choose from in `lookup`, over all connections.
@@ -59,7 +59,7 @@ pub fn create(bench: &Bench<'_>) -> Result<()> {
     )
 }
 
-/// Uses Trename, as diod has no Trenameat.
+/// diod lacks Trenameat as it lacks Tunlinkat, and ZeroFS cannot Trename the same fid twice.
 pub fn rename(bench: &Bench<'_>) -> Result<()> {
     let depth = bench.shape.depth();
     let names = Counters::new(bench.shape.connections() * depth);
@@ -70,9 +70,16 @@ pub fn rename(bench: &Bench<'_>) -> Result<()> {
         lane.walk(DIR, &[&name]).await.map(drop)
     })?;
     bench.measure(async |lane, number| {
-        let name = depth as u64 + number;
-        names.set(lane.connection * depth + lane.index, name);
-        lane.perform(Request::Rename { fid: lane.fid(), dfid: DIR, name: Str(&Name::new(name)) }).await
+        let (slot, name) = (lane.connection * depth + lane.index, depth as u64 + number);
+        let (old, new) = (Name::new(names.get(slot)), Name::new(name));
+        names.set(slot, name);
+        let request = match bench.removal {
+            Removal::Unlinkat => {
+                Request::Renameat { old_dfid: DIR, old_name: Str(&old), new_dfid: DIR, new_name: Str(&new) }
+            }
+            Removal::WalkAndRemove => Request::Rename { fid: lane.fid(), dfid: DIR, name: Str(&new) },
+        };
+        lane.perform(request).await
     })?;
     bench.client.run(depth, async |lane| lane.clunk(lane.fid()).await)?;
     bench.client.run(1, async |lane| {
