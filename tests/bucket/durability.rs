@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
-use zf_test_s3::{Action, Condition, Hold};
+use zf_test_s3::{Action, Condition, Hold, Request};
 
 use crate::kit::{KIB, MIB, Mount, Op, Setup};
-use crate::support::{Volume, name, puts_segment, side_by_side, until, until_reached, within};
+use crate::support::{Volume, gets_segment, name, puts_segment, side_by_side, until, until_reached, within};
 
 /// Time for a server to give an answer that it should not.
 const GRACE: Duration = Duration::from_millis(500);
@@ -104,4 +104,22 @@ fn with_ignore_fsync_only_a_stop_waits_for_the_store() {
     hold.release();
     running.stop();
     volume.assert_intact();
+}
+
+#[test]
+fn a_clean_stop_outlasts_a_stall_of_the_store() {
+    let mut volume = Volume::new();
+    let mut running = volume.start(Setup::ROOMY);
+    volume.add(&mut running, "file", MIB);
+    let hold = running.node.hold(|request: &Request| request.key.contains("index/compacted/"));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            until_reached(&hold);
+            thread::sleep(Duration::from_secs(8));
+            hold.release();
+        });
+        running.stop();
+    });
+    let next = volume.start(Setup::ROOMY);
+    assert_eq!(next.node.take(gets_segment), [], "the last checkpoint leaves nothing to replay");
 }

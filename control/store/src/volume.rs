@@ -16,7 +16,9 @@ use crate::segments::Segments;
 use crate::upkeep::{Medium, Upkeep};
 
 /// While storage takes no writes the last checkpoint cannot finish. The log has everything, so closing gives up on it.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
+const DISK_PATIENCE: Duration = Duration::from_secs(5);
+/// Giving up costs clients their lineage, and a bucket's trouble often passes within seconds.
+const BUCKET_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct VolumeOptions {
@@ -136,9 +138,10 @@ impl Volume {
             self.upkeep.index.close().await
         };
         // The trouble may also begin while the checkpoint is under way.
+        let patience = if self.upkeep.medium.remote().is_some() { BUCKET_PATIENCE } else { DISK_PATIENCE };
         let gives_up = async {
             loop {
-                tokio::time::sleep(CLOSING_PATIENCE).await;
+                tokio::time::sleep(patience).await;
                 if !self.upkeep.medium.takes_writes() {
                     break;
                 }
