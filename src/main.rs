@@ -92,6 +92,7 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
         init(path)?;
     }
     let config = Config::load(path)?;
+    ensure!(config.replication.is_none(), "[replication] is not available in this release");
     config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let added = listen.into_iter().filter(|address| !config.addresses.contains(address));

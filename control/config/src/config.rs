@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use zeroize::Zeroizing;
 
 use crate::document::{Document, Node};
 use crate::error::{ConfigError, Location};
+use crate::replication::{self, Replication};
 use crate::storage::{Provider, Storage};
 use crate::substitute::{self, Env};
 use crate::{MAX_FILE_BYTES, MAX_SOCKET_PATH_BYTES, Secret, provider, schema, storage_url};
@@ -22,6 +23,7 @@ const DEFAULT_COLLECT_AFTER_SECS: u64 = 5;
 /// Over a century, yet small enough that adding it to an `Instant` cannot overflow.
 const MAX_INTERVAL_SECS: u64 = u32::MAX as u64;
 const MIN_PASSWORD_BYTES: usize = 8;
+const DEFAULT_METRICS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9091);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -48,6 +50,10 @@ pub struct Config {
     pub addresses: Vec<SocketAddr>,
     /// The Unix socket for 9P. A relative path starts at the working directory.
     pub unix_socket: Option<PathBuf>,
+    /// TCP addresses for metrics and the readiness check, without repeats. Empty without `[prometheus]`.
+    pub metrics_addresses: Vec<SocketAddr>,
+    /// `None` for a standalone server.
+    pub replication: Option<Replication>,
     /// One line for each section or setting of the file that has no effect here.
     pub notices: Vec<String>,
 }
@@ -94,11 +100,6 @@ impl Config {
         let root = document.root();
         let mut notices = schema::check(&root, env)?;
 
-        if let Some(replication) = root.get("replication") {
-            return Err(replication.unsupported(
-                "is not available in this release; remove the section to run a single server without a standby",
-            ));
-        }
         let ignore_fsync = read(&root, "filesystem.ignore_fsync", Node::boolean)?.unwrap_or(false);
         let sync_writes = read(&root, "lsm.sync_writes", Node::boolean)?.unwrap_or(false);
         if ignore_fsync && sync_writes {
@@ -111,6 +112,7 @@ impl Config {
             .unwrap_or(DEFAULT_COLLECT_AFTER_SECS)
             .clamp(1, MAX_INTERVAL_SECS);
         let storage = storage(&root, env, &mut notices)?;
+        let replication = replication::read(&root, env, &storage, &mut notices)?;
         let (cache_dir, cache_bytes) = match positive_bytes(&root.require("cache.disk_size_gb")?)? {
             Some(bytes) if storage.is_remote() => (cache_dir(&root.require("cache.dir")?, env)?, bytes),
             _ => (PathBuf::new(), 0),
@@ -130,6 +132,8 @@ impl Config {
             collect_after: Duration::from_secs(collect_after_secs),
             addresses: read(&root, "servers.ninep.addresses", |node| addresses(node, env))?.unwrap_or_default(),
             unix_socket: read(&root, "servers.ninep.unix_socket", |node| socket_path(node, env))?,
+            metrics_addresses: read(&root, "prometheus", |node| metrics_addresses(node, env))?.unwrap_or_default(),
+            replication,
             notices,
         })
     }
@@ -235,6 +239,10 @@ fn addresses(node: &Node, env: Env) -> Result<Vec<SocketAddr>, ConfigError> {
     let mut seen = HashSet::new();
     addresses.retain(|address| seen.insert(*address));
     Ok(addresses)
+}
+
+fn metrics_addresses(section: &Node, env: Env) -> Result<Vec<SocketAddr>, ConfigError> {
+    section.get("addresses").map_or(Ok(vec![DEFAULT_METRICS_ADDRESS]), |node| addresses(&node, env))
 }
 
 fn socket_path(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {

@@ -120,10 +120,6 @@ impl<'a> Node<'a> {
         ConfigError::Invalid { at: self.location(self.key_offset), message: format!("{} {predicate}", self.path) }
     }
 
-    pub fn unsupported(&self, predicate: &str) -> ConfigError {
-        ConfigError::Unsupported { at: self.location(self.offset), message: format!("{} {predicate}", self.path) }
-    }
-
     fn wrong_type(&self, expected: &str) -> ConfigError {
         self.invalid(&format!("must be {expected} (found a TOML {})", self.value.type_str()))
     }

@@ -11,9 +11,6 @@ pub enum ConfigError {
     /// The file has a mistake in it.
     #[error("{at}: {message}")]
     Invalid { at: Location, message: String },
-    /// The file is valid for ZeroFS, but asks for something that we cannot do and must not ignore.
-    #[error("{at}: {message}")]
-    Unsupported { at: Location, message: String },
     #[error("{} already exists; it is left as it is, since it may hold the only copy of a password", path.display())]
     AlreadyExists { path: PathBuf },
     #[error("cannot create {}", path.display())]
@@ -24,7 +21,7 @@ pub enum ConfigError {
 
 impl ConfigError {
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
-        if let Self::Invalid { at, .. } | Self::Unsupported { at, .. } = &mut self {
+        if let Self::Invalid { at, .. } = &mut self {
             at.file = Some(path.to_owned());
         }
         self

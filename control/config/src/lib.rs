@@ -10,6 +10,7 @@ mod config;
 mod document;
 mod error;
 mod provider;
+mod replication;
 mod schema;
 mod secret;
 mod starter;
@@ -19,6 +20,7 @@ mod substitute;
 
 pub use config::{Compression, Config, check_password};
 pub use error::{ConfigError, Location};
+pub use replication::{PeerLink, Replication, Role};
 pub use secret::Secret;
 pub use starter::{create, template};
 pub use storage::{BucketConfig, Provider, Setting, Storage};

@@ -52,7 +52,7 @@ const FILE: &[Key] = &[
     optional("replication", Section(REPLICATION)),
     optional("telemetry", Section(&[optional("enabled", Boolean)])),
     optional("gc", Section(GC)),
-    ignored("prometheus", Section(&[ADDRESSES]), "this release exports no metrics"),
+    optional("prometheus", Section(&[ADDRESSES])),
     optional("aws", CloudSection),
     optional("azure", CloudSection),
     optional("gcp", CloudSection),

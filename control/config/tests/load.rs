@@ -8,7 +8,6 @@ use std::time::Duration;
 use zf_config::{Compression, Config, ConfigError, MAX_FILE_BYTES, Storage};
 
 const EVERY_KEY: &str = include_str!("samples/every_key.toml");
-const REPLICATED: &str = include_str!("samples/replicated.toml");
 const MINIMAL: &str = r#"[storage]
 url = "file:///data"
 encryption_password = "long enough"
@@ -58,6 +57,7 @@ fn defaults() {
     assert_eq!((config.collect_after, config.cache_bytes), (Duration::from_secs(5), 0));
     assert!(!config.ignore_fsync && !config.sync_writes);
     assert!(config.addresses.is_empty() && config.unix_socket.is_none() && config.notices.is_empty());
+    assert!(config.replication.is_none() && config.metrics_addresses.is_empty());
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn each_unused_part_gets_one_notice() {
         "cache.warm_metadata [servers.nfs] [servers.nbd] [servers.rpc] [servers.webui] \
          lsm.l0_max_ssts lsm.max_concurrent_compactions gc.interval_secs gc.busy_backlog_interval_secs \
          gc.busy_backlog_dead_percent gc.tail_scrub_min_dead_percent gc.min_batches_per_pass gc.compact_round_max_mib \
-         gc.read_directed [prometheus] [telemetry] storage.storage_class [aws] [azure] [gcp]"
+         gc.read_directed [telemetry] storage.storage_class [aws] [azure] [gcp]"
     );
     assert_eq!(with("[telemetry]").unwrap().notices.len(), 1);
     assert!(with("[telemetry]\nenabled = false").unwrap().notices.is_empty());
@@ -93,14 +93,6 @@ fn the_documented_example_loads() {
     let page = include_str!("../../../docs/configuration.md");
     let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(parse(example).unwrap().notices.is_empty());
-}
-
-#[test]
-fn replication_is_checked_and_then_refused() {
-    assert!(matches!(parse(REPLICATED), Err(ConfigError::Unsupported { .. })));
-    assert_fails(parse(REPLICATED), "line 12, column 1: replication is not available");
-    assert_fails(parse(&REPLICATED.replace("peers", "pears")), "replication.pears is not a known setting");
-    assert_fails(parse(&REPLICATED.replace("leader", "primary")), "must be one of leader, standby");
 }
 
 #[test]
