@@ -1,0 +1,32 @@
+//! What a node shows its operators: metrics and readiness over HTTP, and status and switchover over a Unix socket.
+//!
+//! HTTP is open to whoever can connect, so it only reports. The socket can also act, and answers only its owner.
+//! Both know the node only as a [`Subject`].
+
+mod accept;
+mod ask;
+mod control;
+mod http;
+mod metrics;
+mod status;
+mod text;
+
+use std::pin::Pin;
+
+pub use ask::{AskError, ask_status, ask_switchover};
+pub use control::ControlSocket;
+pub use http::serve_http;
+pub use metrics::Latency;
+pub use status::{Copies, Mode, Peer, Positions, Role, Status};
+
+/// The node. Its methods are called on the runtime's threads, and must not block.
+pub trait Subject: Send + Sync + 'static {
+    fn status(&self) -> Status;
+
+    /// Everything recorded since the process started.
+    fn latencies(&self) -> Vec<Latency>;
+
+    /// Hands the volume to the standby, and tells the operator what happened or why not. The future is run to its end
+    /// even if the operator stops waiting.
+    fn switchover(&self) -> Pin<Box<dyn Future<Output = Result<String, String>> + Send>>;
+}

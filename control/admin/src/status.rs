@@ -1,0 +1,114 @@
+//! A node's state at one moment. The field names are those of `status --json`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub node_id: Option<String>,
+    pub role: Role,
+    pub mode: Option<Mode>,
+    /// Whether the node holds serving authority right now.
+    pub serving: bool,
+    /// What is left of the grant.
+    pub authority_ms: Option<u64>,
+    pub epoch: Option<u32>,
+    /// The lineage token.
+    pub token: Option<u64>,
+    pub positions: Positions,
+    /// Whether the standby has all that was acknowledged, and may take over.
+    pub covered: bool,
+    pub replication: Copies,
+    /// How often the volume has changed leader.
+    pub failovers: u64,
+    pub peer: Option<Peer>,
+    /// Why the node waits or what is wrong, and the way out.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Starting,
+    Standalone,
+    Standby,
+    Claiming,
+    Opening,
+    Leader,
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Solo,
+    Connected,
+}
+
+/// Positions in the log: the segment's number times 32 MiB, plus the offset. Most segments are shorter than that, so
+/// the difference of two positions is no count of bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Positions {
+    pub head: Option<u64>,
+    /// By the standby.
+    pub accepted: Option<u64>,
+    /// To the standby's cache.
+    pub applied: Option<u64>,
+    pub durable: Option<u64>,
+    pub indexed: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copies {
+    pub copies: u8,
+    pub required: u8,
+    /// When an operator's decision to run on one copy ends, in Unix seconds.
+    pub single_copy_until: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub node_id: String,
+    pub role: Role,
+    pub silent_ms: u64,
+}
+
+impl Role {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Starting, Self::Standalone, Self::Standby, Self::Claiming, Self::Opening, Self::Leader, Self::Stopping];
+
+    /// The word in JSON, metrics and text.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Standalone => "standalone",
+            Self::Standby => "standby",
+            Self::Claiming => "claiming",
+            Self::Opening => "opening",
+            Self::Leader => "leader",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
+impl Mode {
+    pub(crate) const ALL: [Self; 2] = [Self::Solo, Self::Connected];
+
+    /// The word in JSON, metrics and text.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Solo => "solo",
+            Self::Connected => "connected",
+        }
+    }
+}
+
+impl Positions {
+    /// Those that are known, by name.
+    pub(crate) fn known(self) -> impl Iterator<Item = (&'static str, u64)> {
+        let Self { head, accepted, applied, durable, indexed } = self;
+        [("head", head), ("accepted", accepted), ("applied", applied), ("durable", durable), ("indexed", indexed)]
+            .into_iter()
+            .filter_map(|(name, position)| Some((name, position?)))
+    }
+}

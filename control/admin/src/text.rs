@@ -1,0 +1,72 @@
+//! The text of `zerofs-fast status`: one line for each thing that is known.
+
+use std::fmt::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::{Copies, Peer, Status};
+
+/// The end of the year 9999, which is as far as RFC 3339 goes.
+const LAST_UNIX_SECS: u64 = 253_402_300_799;
+
+/// Every line ends in a newline, the last one too.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let serving = match (self.serving, self.authority_ms) {
+            (true, Some(ms)) => format!("yes, with {} of authority left", seconds(ms)),
+            (serving, _) => yes_or_no(serving),
+        };
+        let is_paired = self.node_id.is_some() || self.mode.is_some() || self.peer.is_some();
+        let state = [
+            ("node", self.node_id.clone()),
+            ("role", Some(self.role.name().into())),
+            ("mode", self.mode.map(|mode| mode.name().into())),
+            ("serving", Some(serving)),
+            ("peer", self.peer.as_ref().map(peer)),
+            ("covered", is_paired.then(|| yes_or_no(self.covered))),
+            ("copies", Some(copies(self.replication))),
+            ("failovers", is_paired.then(|| self.failovers.to_string())),
+            ("epoch", self.epoch.map(|epoch| epoch.to_string())),
+            ("token", self.token.map(|token| token.to_string())),
+        ];
+        let width = self.positions.known().map(|(_, position)| position.to_string().len()).max().unwrap_or(0);
+        let positions = self.positions.known().map(|(name, position)| (name, Some(format!("{position:>width$}"))));
+
+        for (label, value) in state.into_iter().chain(positions).chain([("note", self.note.clone())]) {
+            if let Some(value) = value {
+                writeln!(f, "{label:<11}{}", Plain(&value))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Text that stays on its line and cannot drive a terminal.
+pub(crate) struct Plain<'a>(pub &'a str);
+
+impl fmt::Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .chars()
+            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) })
+    }
+}
+
+fn peer(peer: &Peer) -> String {
+    format!("{} ({}), last heard {} ago", peer.node_id, peer.role.name(), seconds(peer.silent_ms))
+}
+
+fn copies(Copies { copies, required, single_copy_until }: Copies) -> String {
+    let exception = single_copy_until.map(|secs| {
+        let until = UNIX_EPOCH + Duration::from_secs(secs.min(LAST_UNIX_SECS));
+        format!("; a single copy is allowed until {}", humantime::format_rfc3339_seconds(until))
+    });
+    format!("{copies} ({required} required{})", exception.unwrap_or_default())
+}
+
+fn seconds(ms: u64) -> String {
+    format!("{:.1} s", ms as f64 / 1e3)
+}
+
+fn yes_or_no(is_so: bool) -> String {
+    if is_so { "yes" } else { "no" }.into()
+}
