@@ -14,6 +14,7 @@ use url::Url;
 use zf_config::{BucketConfig, Provider, Setting};
 
 use crate::BucketError;
+use crate::directory::Directory;
 use crate::failure::causes;
 
 /// The client's own limit of 30 s would cut slow transfers short. A key can lengthen it, but not remove it.
@@ -46,6 +47,7 @@ impl Backend {
             Provider::S3 => s3(config),
             Provider::Gcs => gcs(config),
             Provider::Azure => azure(config),
+            Provider::Directory => directory(config),
             Provider::Memory => Ok(Self {
                 store: Arc::new(InMemory::new()),
                 pages: None,
@@ -114,6 +116,12 @@ fn azure(config: &BucketConfig) -> Result<Backend, BucketError> {
     let origin = origin(get(AzureKey::Endpoint), find(config, AzureKey::Endpoint), allow_http)?;
     let built = builder.with_url(&config.url).with_retry(no_retries()).build();
     Ok(Backend { lists_from_offset: !is_emulator, ..Backend::remote(config, built, origin)? })
+}
+
+fn directory(config: &BucketConfig) -> Result<Backend, BucketError> {
+    let store = Arc::new(Directory::open(config.directory.as_deref().expect("this provider has a directory"))?);
+    let pages = Some(store.clone() as _);
+    Ok(Backend { store, pages, lists_from_offset: true, origin: None, conditions_are_disabled: false })
 }
 
 fn no_retries() -> RetryConfig {

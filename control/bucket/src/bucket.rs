@@ -30,7 +30,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Checks the settings, and makes no request.
+    /// Checks the settings, and makes no request. A directory that stands in for a bucket is made if it is missing.
     pub fn connect(config: &BucketConfig) -> Result<Self, BucketError> {
         let backend = Arc::new(Backend::new(config)?);
         let name = backend.origin.as_ref().map_or_else(|| config.to_string(), |origin| format!("{config} at {origin}"));
@@ -41,7 +41,7 @@ impl Bucket {
     /// The same bucket, for use on another runtime. A connection is driven by the runtime that opened it, so a shared
     /// one would make each runtime wait for the other.
     pub fn with_own_connections(&self) -> Result<Self, BucketError> {
-        if self.is_in_memory() {
+        if matches!(self.config.provider, Provider::Memory | Provider::Directory) {
             return Ok(self.clone());
         }
         Ok(Self { backend: Arc::new(Backend::new(&self.config)?), locks: locks(&self.config)?, ..self.clone() })

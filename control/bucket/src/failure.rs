@@ -9,6 +9,8 @@ use std::{fmt, iter};
 use object_store::RetryError;
 use object_store::client::{HttpError, HttpErrorKind};
 
+use crate::directory;
+
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub kind: Kind,
@@ -115,7 +117,7 @@ impl From<object_store::Error> for Failure {
         }
         match (&error, http) {
             (_, Some(http)) => Self::transport(http.kind(), &cause),
-            // Without a status, these come from memory or are single entries in the reply to a bulk delete.
+            // Without a status, these come from memory or a directory, or are single entries in the reply to a bulk delete.
             (object_store::Error::NotFound { .. }, _) => Self::absent(),
             _ if text.ends_with("(code: NoSuchKey)") => Self::absent(),
             (object_store::Error::NotModified { .. }, _) => Self::refusal(304, ""),
@@ -127,6 +129,9 @@ impl From<object_store::Error> for Failure {
             _ if text.contains("non-partial response") => Self::new(Kind::Unsupported, "the store ignored a range"),
             _ if text.ends_with("(code: AccessDenied)") => Self::refusal(403, "<Code>AccessDenied</Code>"),
             (object_store::Error::InvalidPath { .. }, _) => Self::new(Kind::Lasting, cause),
+            (object_store::Error::Generic { store: directory::STORE | "LocalFileSystem", .. }, _) => {
+                Self::new(Kind::Lasting, format!("cannot use the directory: {cause}"))
+            }
             _ => Self::new(Kind::Transient, format!("the reply cannot be used: {cause}")),
         }
     }

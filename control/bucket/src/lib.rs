@@ -10,11 +10,12 @@
 //!
 //! An attempt that was given up, or whose future was dropped, may still take effect later. A late create can bring
 //! back a name that has been deleted since, and a late delete can remove one that has been used again. Some stores,
-//! MinIO among them, also accept an update of an object that has been deleted.
+//! MinIO and a directory among them, also accept an update of an object that has been deleted.
 
 mod backend;
 mod bucket;
 mod delete;
+mod directory;
 mod error;
 mod failure;
 mod get;

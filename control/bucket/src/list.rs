@@ -51,7 +51,7 @@ impl Bucket {
     }
 
     fn pages(self, dir: &Path, first: PaginatedListOptions) -> BoxStream<'static, Result<ListResult>> {
-        let store = self.backend.pages.clone().expect("a remote store lists in pages");
+        let store = self.backend.pages.clone().expect("every store but memory lists in pages");
         let prefix = (!dir.as_ref().is_empty()).then(|| format!("{dir}/"));
         stream::try_unfold(Some(first), move |next| {
             let (bucket, store, prefix) = (self.clone(), store.clone(), prefix.clone());

@@ -113,6 +113,7 @@ impl Config {
             .clamp(1, MAX_INTERVAL_SECS);
         let storage = storage(&root, env, &mut notices)?;
         let replication = replication::read(&root, env, &storage, &mut notices)?;
+        let storage = if replication.is_some() { storage.shared() } else { storage };
         let (cache_dir, cache_bytes) = match positive_bytes(&root.require("cache.disk_size_gb")?)? {
             Some(bytes) if storage.is_remote() => (cache_dir(&root.require("cache.dir")?, env)?, bytes),
             _ => (PathBuf::new(), 0),

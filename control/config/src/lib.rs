@@ -23,7 +23,7 @@ pub use error::{ConfigError, Location};
 pub use replication::{PeerLink, Replication, Role};
 pub use secret::Secret;
 pub use starter::{create, template};
-pub use storage::{BucketConfig, Provider, Setting, Storage};
+pub use storage::{BUCKET_SUBDIRECTORY, BucketConfig, Provider, Setting, Storage};
 
 /// The file that is used when none is named.
 pub const DEFAULT_PATH: &str = "zerofs.toml";

@@ -63,7 +63,7 @@ fn canonical(provider: Provider, name: &str) -> Option<String> {
         Provider::S3 => parse::<AmazonS3ConfigKey>("aws_", name),
         Provider::Gcs => parse::<GoogleConfigKey>("google_", name),
         Provider::Azure => parse::<AzureConfigKey>("azure_", name),
-        Provider::Memory => None,
+        Provider::Memory | Provider::Directory => None,
     }
 }
 
@@ -94,7 +94,7 @@ fn vital_keys(provider: Provider) -> &'static [&'static str] {
             "tenant_id",
             "allow_http",
         ],
-        Provider::Memory => &[],
+        Provider::Memory | Provider::Directory => &[],
     }
 }
 

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::Secret;
 use crate::error::Location;
+use crate::{Secret, storage_url};
+
+/// Where the objects are, below a directory that serves as a pair's bucket.
+pub const BUCKET_SUBDIRECTORY: &str = "bucket";
 
 #[derive(Clone, Debug)]
 pub enum Storage {
@@ -25,6 +28,8 @@ pub struct BucketConfig {
     /// `aws.conditional_put`, if it is a Redis URL. It is then absent from `settings`.
     pub redis: Option<Box<Setting>>,
     pub storage_class: Option<String>,
+    /// Set for [`Provider::Directory`]: the absolute path in the file. `url` then names its [`BUCKET_SUBDIRECTORY`].
+    pub directory: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,8 @@ pub enum Provider {
     Azure,
     /// The memory of the process.
     Memory,
+    /// A directory that the two nodes of a pair share on one host.
+    Directory,
 }
 
 /// One line of `[aws]`, `[azure]` or `[gcp]`.
@@ -50,7 +57,21 @@ pub struct Setting {
 impl Storage {
     /// Whether reads cross a network, which makes a disk cache worth having.
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::Bucket(bucket) if bucket.provider != Provider::Memory)
+        matches!(self, Self::Bucket(bucket) if !matches!(bucket.provider, Provider::Memory | Provider::Directory))
+    }
+
+    /// The same place as a pair uses it. A standalone directory admits one process, so it has to act as a bucket.
+    pub(crate) fn shared(self) -> Self {
+        let Self::Directory(dir) = self else { return self };
+        Self::Bucket(BucketConfig {
+            provider: Provider::Directory,
+            url: storage_url::from_directory(&dir.join(BUCKET_SUBDIRECTORY)),
+            prefix: String::new(),
+            settings: Vec::new(),
+            redis: None,
+            storage_class: None,
+            directory: Some(dir),
+        })
     }
 
     pub(crate) fn provider(&self) -> Option<Provider> {
@@ -68,7 +89,7 @@ impl Provider {
             Self::S3 => Some("aws"),
             Self::Gcs => Some("gcp"),
             Self::Azure => Some("azure"),
-            Self::Memory => None,
+            Self::Memory | Self::Directory => None,
         }
     }
 }

@@ -88,7 +88,15 @@ fn decode_bucket(text: &str) -> Result<BucketConfig, &'static str> {
         return Err(NO_BUCKET);
     }
     let prefix = segments.get(skipped_segments..).unwrap_or_default().join("/");
-    Ok(BucketConfig { provider, url: url.into(), prefix, settings: Vec::new(), redis: None, storage_class: None })
+    Ok(BucketConfig {
+        provider,
+        url: url.into(),
+        prefix,
+        settings: Vec::new(),
+        redis: None,
+        storage_class: None,
+        directory: None,
+    })
 }
 
 /// Reads what follows `file:`.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use zf_config::{Config, ConfigError, PeerLink, Replication, Role};
+use zf_config::{Config, ConfigError, PeerLink, Provider, Replication, Role, Storage};
 
 const SAMPLE: &str = include_str!("samples/replicated.toml");
 const LISTEN: &str = r#"replication_listen = "127.0.0.1:9000""#;
@@ -115,6 +115,15 @@ fn forced_recovery_has_no_peer() {
         assert_eq!(config.notices.len(), notices);
         assert!(matches!(config.replication, Some(Replication { force_recovery: true, link: None, .. })));
     }
+}
+
+#[test]
+fn a_directory_becomes_a_bucket_without_a_disk_cache() {
+    let config = edited(&[]).unwrap();
+    assert!(!config.storage.is_remote() && config.cache_bytes == 0);
+    let Storage::Bucket(bucket) = config.storage else { panic!("not a bucket") };
+    assert_eq!((bucket.provider, bucket.directory), (Provider::Directory, Some("/srv/zerofs".into())));
+    assert_eq!(bucket.url, "file:///srv/zerofs/bucket");
 }
 
 #[test]

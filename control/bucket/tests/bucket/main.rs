@@ -1,5 +1,6 @@
-//! The bucket client against servers on loopback, over real HTTP.
+//! The bucket client against servers on loopback, over real HTTP, and against a directory.
 
+mod directory;
 mod errors;
 mod listing;
 mod locks;
