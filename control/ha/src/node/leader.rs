@@ -1,0 +1,169 @@
+//! A node whose record is active: its lease, and the way between Solo and Connected.
+//!
+//! Both ways the marker is the more cautious of the two. It names the standby only after the gate waits for that
+//! standby and it has everything earlier. The gate stops waiting only after the marker has stopped naming it for good.
+
+use zf_log::Epoch;
+
+use super::{Action, Context, Retirement, Role};
+use crate::lease::Lease;
+use crate::marker::{Incarnation, Marker, Phase, Unsynced};
+use crate::policy::{Moment, Policy};
+use crate::report::{Leadership, Report, Stance};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Leader {
+    epoch: Epoch,
+    lease: Lease,
+    standby: Standby,
+    /// The standby that the marker names, or may come to name through a swap that has not been answered.
+    named: Option<Incarnation>,
+    service: Service,
+}
+
+/// How far the link to the standby has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Standby {
+    /// There is none, or it is far behind.
+    Absent,
+    /// It is close enough for the gate to wait for it.
+    Joining(Incarnation),
+    /// It has accepted all that was in the log when the gate began to wait for it.
+    Covering(Incarnation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Service {
+    NotBegun,
+    Begun,
+    Resigned,
+    AllStored,
+}
+
+impl Leader {
+    pub fn new(epoch: Epoch) -> Self {
+        Self { epoch, lease: Lease::default(), standby: Standby::Absent, named: None, service: Service::NotBegun }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context, now: Moment) -> Option<Action> {
+        if self.service == Service::NotBegun && self.lease.is_valid(now) {
+            self.service = Service::Begun;
+            return Some(Action::Serve);
+        }
+        if !cx.view.can_ask(now) {
+            return None;
+        }
+        let period = match self.service {
+            Service::NotBegun if self.lease.until().is_none() => return Some(cx.view.read(now)),
+            // It waits to hear that its successor has come.
+            Service::Resigned => cx.policy.heartbeat,
+            _ if !self.lease.is_valid(now) => cx.policy.heartbeat,
+            _ => cx.policy.marker_check,
+        };
+        if !cx.view.is_current() {
+            return Some(cx.view.read(now));
+        }
+        if let Some(next) = self.change(cx) {
+            return Some(cx.view.swap(next));
+        }
+        let is_due = !self.lease.has_fresh_ack(now, cx.policy) && !cx.view.was_read_within(period, now);
+        is_due.then(|| cx.view.read(now))
+    }
+
+    /// The marker as it should be, if it is not certain to stay so.
+    fn change(&mut self, cx: &Context) -> Option<Marker> {
+        let (phase, unsynced) = match (self.service, self.standby) {
+            // The standby may be taking over.
+            (Service::Resigned, _) => return None,
+            (Service::AllStored, _) => (Phase::Stopped, Unsynced::Nowhere),
+            (_, Standby::Covering(standby)) => (Phase::Active, Unsynced::AlsoOn(standby)),
+            (_, Standby::Joining(_) | Standby::Absent) => (Phase::Active, Unsynced::OnLeader),
+        };
+        if cx.view.marker()?.unsynced() == Some(unsynced) && !cx.view.is_unsettled() {
+            return None;
+        }
+        let mut marker = Marker { phase, ..cx.own_marker() };
+        marker.term.as_mut().expect("an active record has a term").unsynced = unsynced;
+        if let Unsynced::AlsoOn(standby) = unsynced {
+            let (report, _) = cx.peer.as_ref().filter(|(report, _)| report.incarnation == standby)?;
+            (marker, self.named) = (marker.with_member(&report.node), Some(standby));
+        }
+        Some(marker)
+    }
+
+    /// The marker is ours. `read_at` is when it was asked for, if it was read.
+    pub fn marker_seen(&mut self, cx: &Context, marker: &Marker, read_at: Option<Moment>) -> Option<Role> {
+        if marker.phase == Phase::Stopped {
+            return Some(Role::Retired(Some(Retirement::Stopped)));
+        }
+        read_at.into_iter().for_each(|asked_at| self.lease.validated(asked_at, cx.policy));
+        if marker.unsynced() == Some(Unsynced::OnLeader) && cx.view.is_at_rest() {
+            self.named = None;
+        }
+        None
+    }
+
+    /// Only the standby that the marker names could replace us unasked, so only its promise is worth a grant.
+    pub fn answered(&mut self, cx: &Context, now: Moment, asked_at: Moment, report: &Report) {
+        if self.named == Some(report.incarnation) && self.is_followed_by(cx, report) {
+            self.lease.acknowledged(now, asked_at, cx.policy);
+        }
+    }
+
+    fn is_followed_by(&self, cx: &Context, report: &Report) -> bool {
+        let ours = Leadership { incarnation: cx.me().incarnation, epoch: self.epoch };
+        matches!(report.stance, Stance::Waiting { follows, .. } if follows == Some(ours))
+    }
+
+    pub fn candidate(&self, cx: &Context) -> Option<Incarnation> {
+        let (report, _) = cx.peer.as_ref().filter(|(report, _)| self.is_followed_by(cx, report))?;
+        let is_free = self.named.is_none_or(|named| named == report.incarnation);
+        (is_free && self.service == Service::Begun).then_some(report.incarnation)
+    }
+
+    pub fn standby_is(&mut self, standby: Standby) {
+        if let Standby::Joining(incarnation) | Standby::Covering(incarnation) = standby {
+            assert!(
+                self.named.is_none_or(|named| named == incarnation),
+                "the gate waits for the standby that is named"
+            );
+        }
+        self.standby = standby;
+    }
+
+    pub fn resign(&mut self) {
+        if !self.has_resigned() {
+            self.service = Service::Resigned;
+        }
+    }
+
+    pub fn stored_everything(&mut self) {
+        assert!(self.has_resigned(), "a leader that may still answer cannot have stored everything");
+        self.service = Service::AllStored;
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn has_resigned(&self) -> bool {
+        matches!(self.service, Service::Resigned | Service::AllStored)
+    }
+
+    pub fn authority(&self) -> Option<Moment> {
+        self.lease.until().filter(|_| self.service == Service::Begun)
+    }
+
+    pub fn is_suspended(&self, now: Moment, policy: &Policy) -> bool {
+        self.lease.is_suspended(now, policy)
+    }
+
+    pub fn is_solo(&self) -> bool {
+        self.named.is_none() && self.standby == Standby::Absent
+    }
+
+    pub fn is_connected(&self, cx: &Context) -> bool {
+        let Standby::Covering(standby) = self.standby else { return false };
+        cx.view.is_at_rest() && cx.view.marker().and_then(Marker::unsynced) == Some(Unsynced::AlsoOn(standby))
+    }
+}

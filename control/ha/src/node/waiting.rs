@@ -1,0 +1,182 @@
+//! A node that does not own the marker: it follows the leader, and claims when it must and may.
+
+use super::claim::Claim;
+use super::{Action, Context, Lineage, Objection, Retirement, Role};
+use crate::marker::{Incarnation, Marker, NodeId, Phase, Unsynced};
+use crate::policy::Moment;
+use crate::report::{Leadership, Report, Stance};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Waiting {
+    /// The last sign of the leader, or the moment from which we could have had one.
+    trusted_at: Moment,
+    /// The last incarnation that has been proven to have ended.
+    ended: Option<Incarnation>,
+    /// What our last claim rested on. It may land long after we have given up on its answer.
+    attempt: Option<Grounds>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Grounds {
+    lineage: Lineage,
+    needs_grace: bool,
+}
+
+/// Why a node may not lead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Hindrance {
+    #[error("the volume has never had a leader; start the node whose role is \"leader\"")]
+    NotFirst,
+    #[error(
+        "node {0} led without this one and does not answer, so only it may have all acknowledged writes; start it or \
+         let it reach this one, or if it is lost for good, restart this one with force_recovery"
+    )]
+    NeedsLeader(NodeId),
+    #[error(
+        "the other node may hold acknowledged writes that the bucket lacks, and has not handed them on; start it or \
+         let it reach this one, or if it is lost for good, restart this one with force_recovery"
+    )]
+    NeedsStandby,
+}
+
+impl Waiting {
+    pub fn new(now: Moment) -> Self {
+        Self { trusted_at: now, ended: None, attempt: None }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context, now: Moment) -> Option<Action> {
+        if !cx.view.can_ask(now) {
+            return None;
+        }
+        if !cx.view.is_current() {
+            return Some(cx.view.read(now));
+        }
+        if let Some(needs_grace) = self.vacancy(cx, now)
+            && let Ok(lineage) = eligibility(cx)
+        {
+            self.attempt = Some(Grounds { lineage, needs_grace });
+            return Some(cx.view.swap(claim(cx)));
+        }
+        let period = match (self.follows(cx), &cx.peer) {
+            // The marker has news.
+            (follows, Some((report, heard_at)))
+                if now.since(*heard_at) <= cx.policy.ack_fresh && is_news(report, follows) =>
+            {
+                cx.policy.heartbeat
+            }
+            (Some(leader), _) if self.ended == Some(leader.incarnation) => cx.policy.heartbeat,
+            (Some(_), _) if !self.suspects(cx, now) => return None,
+            _ => cx.policy.marker_check,
+        };
+        (!cx.view.was_read_within(period, now)).then(|| cx.view.read(now))
+    }
+
+    /// Whether the marker may be replaced now, and if so whether its owner or an earlier one might still answer.
+    fn vacancy(&self, cx: &Context, now: Moment) -> Option<bool> {
+        let Some(marker) = cx.view.marker() else { return Some(false) };
+        let owner = Some(marker.owner.incarnation);
+        let is_forced = cx.settings.force_recovery;
+        match marker.phase {
+            Phase::Stopped => Some(false),
+            Phase::Active if self.ended == owner || cx.outlived_owner() == owner => Some(false),
+            // We acknowledge nothing while a claim may land, so one that has begun has to be seen through.
+            Phase::Active => (is_forced || self.suspects(cx, now) || cx.view.is_unsettled()).then_some(true),
+            // That its owner has ended would say nothing about the leader which it was waiting for.
+            Phase::Claiming | Phase::Opening => {
+                (is_forced || cx.view.stood_still() >= cx.policy.abandoned).then_some(true)
+            }
+        }
+    }
+
+    fn suspects(&self, cx: &Context, now: Moment) -> bool {
+        now.since(self.trusted_at) >= cx.policy.suspicion
+    }
+
+    pub fn marker_seen(&mut self, cx: &Context, now: Moment) -> Option<Role> {
+        let (marker, me) = (cx.view.marker()?, &cx.me().node);
+        if cx.owns(marker) {
+            let Grounds { lineage, needs_grace } = self.attempt.expect("only our claim names us");
+            // Counting from now is safe whenever the claim landed, and whatever we have acknowledged since.
+            let grace_end = if needs_grace { now + cx.policy.claim_grace } else { now };
+            return Some(Role::Claim(Claim::new(lineage, now, grace_end)));
+        }
+        if !marker.has_room_for(me) && !cx.settings.force_recovery {
+            let pair = [0, 1].map(|index| marker.members[index].clone());
+            let objection = Objection::ThirdParticipant { third: me.clone(), pair };
+            return Some(Role::Retired(Some(Retirement::Unwelcome(objection))));
+        }
+        None
+    }
+
+    pub fn heard(&mut self, now: Moment, report: &Report) {
+        if matches!(report.stance, Stance::Leading(_)) {
+            self.trust_from(now);
+        }
+        report.ended.into_iter().for_each(|ended| self.proven(ended));
+    }
+
+    pub fn proven(&mut self, ended: Incarnation) {
+        self.ended = Some(ended);
+    }
+
+    pub fn trust_from(&mut self, now: Moment) {
+        self.trusted_at = now;
+    }
+
+    /// Only an incarnation that we have read as active since our last claim.
+    pub fn follows(&self, cx: &Context) -> Option<Leadership> {
+        let has_looked = cx.view.is_at_rest() && (cx.view.is_current() || self.attempt.is_none());
+        let marker = cx.view.marker().filter(|marker| has_looked && marker.phase == Phase::Active)?;
+        let epoch = marker.term.as_ref()?.epoch;
+        (marker.owner.node != cx.me().node).then_some(Leadership { incarnation: marker.owner.incarnation, epoch })
+    }
+
+    pub fn hindrance(&self, cx: &Context, now: Moment) -> Option<Hindrance> {
+        let is_vacant = cx.view.is_current() && self.suspects(cx, now) && self.vacancy(cx, now).is_some();
+        eligibility(cx).err().filter(|_| is_vacant)
+    }
+}
+
+/// Whether the sender leads, and is not the one that we follow.
+fn is_news(report: &Report, follows: Option<Leadership>) -> bool {
+    matches!(report.stance, Stance::Leading(epoch) if follows != Some(Leadership { incarnation: report.incarnation, epoch }))
+}
+
+/// A node may lead if nobody else can have acknowledged writes that it lacks.
+fn eligibility(cx: &Context) -> Result<Lineage, Hindrance> {
+    let (me, peer) = (cx.me(), cx.peer.as_ref().map(|(report, _)| report));
+    let found = match cx.view.marker().map(|marker| &marker.term) {
+        None => {
+            let defers = |peer: &Report| {
+                matches!(peer.stance, Stance::Waiting { prefers_to_lead: false, .. }) && me.node < peer.node
+            };
+            let is_first = cx.settings.prefers_to_lead || peer.is_some_and(defers);
+            is_first.then_some(Lineage::Doubtful).ok_or(Hindrance::NotFirst)
+        }
+        Some(None) => Ok(Lineage::Doubtful),
+        Some(Some(term)) => match term.unsynced {
+            Unsynced::Nowhere => Ok(Lineage::Stored { token: term.token }),
+            Unsynced::AlsoOn(standby) if standby == me.incarnation => {
+                Ok(Lineage::Inherited { epoch: term.epoch, token: term.token })
+            }
+            _ if term.leader != me.node => Err(Hindrance::NeedsLeader(term.leader.clone())),
+            Unsynced::OnLeader => Ok(Lineage::Doubtful),
+            // That standby ran before we did. Whoever has spoken to us in its place came after it, and has no tail.
+            Unsynced::AlsoOn(standby) if peer.is_some_and(|peer| peer.incarnation != standby) => Ok(Lineage::Doubtful),
+            Unsynced::AlsoOn(_) => Err(Hindrance::NeedsStandby),
+        },
+    };
+    found.or_else(|hindrance| if cx.settings.force_recovery { Ok(Lineage::Broken) } else { Err(hindrance) })
+}
+
+fn claim(cx: &Context) -> Marker {
+    let (owner, phase) = (cx.me().clone(), Phase::Claiming);
+    let mut marker = match cx.view.marker() {
+        Some(marker) => Marker { owner, phase, ..marker.clone() },
+        None => Marker { counter: 0, owner, phase, term: None, members: Vec::new(), failovers: 0 },
+    };
+    if cx.settings.force_recovery {
+        marker.members.clear();
+    }
+    marker.with_member(&cx.me().node)
+}
