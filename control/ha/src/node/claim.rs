@@ -28,6 +28,9 @@ enum Step {
     Confirming,
     MayRecover,
     Recovering,
+    /// The other fence may be our successor's, and fencing again would depose it. A later read will tell.
+    Overtaken,
+    Rechecking,
     Activating {
         epoch: Epoch,
         token: u64,
@@ -54,6 +57,10 @@ impl Claim {
                 self.step = Step::Confirming;
                 return Some(cx.view.read(now));
             }
+            Step::Overtaken | Step::Rechecking => {
+                self.step = Step::Rechecking;
+                return Some(cx.view.read(now));
+            }
             _ if !cx.view.is_current() => return Some(cx.view.read(now)),
             _ => {}
         }
@@ -77,7 +84,7 @@ impl Claim {
     /// The marker is ours.
     pub fn marker_seen(&mut self, marker: &Marker) -> Option<Role> {
         match (self.step, marker.phase) {
-            (Step::Grace { .. }, Phase::Opening) => self.step = Step::MayFence,
+            (Step::Grace { .. }, Phase::Opening) | (Step::Rechecking, _) => self.step = Step::MayFence,
             (Step::Confirming, _) => self.step = Step::MayRecover,
             (Step::Activating { epoch, .. }, Phase::Active) => return Some(Role::Leader(Leader::new(epoch))),
             _ => {}
@@ -97,7 +104,7 @@ impl Claim {
 
     pub fn start_over(&mut self) {
         assert!(matches!(self.step, Step::Fencing | Step::Recovering));
-        self.step = Step::MayFence;
+        self.step = Step::Overtaken;
     }
 
     pub fn stage(&self) -> Stage {
