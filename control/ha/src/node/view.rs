@@ -18,7 +18,7 @@ pub(super) struct View {
     request: Option<Request>,
     last_read: Option<Moment>,
     rests_until: Moment,
-    /// Whether a swap of this very version has ended without an answer, and so may still land.
+    /// Whether a swap of this very version has failed or been refused, and so may have landed or yet land.
     is_unsettled: bool,
     last_counter: u64,
 }
@@ -94,9 +94,10 @@ impl View {
         (self.is_current, self.is_unsettled) = (true, false);
     }
 
+    /// A client that repeats requests may have been refused because of its own first attempt.
     pub fn swap_refused(&mut self) {
         assert!(matches!(self.request.take(), Some(Request::Swap(_))), "no swap was asked for");
-        self.is_current = false;
+        (self.is_current, self.is_unsettled) = (false, true);
     }
 
     pub fn request_failed(&mut self, now: Moment, policy: &Policy) {
