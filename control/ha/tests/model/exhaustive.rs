@@ -3,6 +3,7 @@
 use crate::bucket::Access;
 use crate::fault::Event::{self, *};
 use crate::fault::{FAULTS, REPAIRS, THAWS};
+use crate::network::Wire;
 use crate::process::Exit;
 use crate::record::Sight::*;
 use crate::scenario::{Scenario, TAKEOVER_S, connected, drifting, new_pair, solo};
@@ -63,6 +64,29 @@ fn a_swap_between_solo_and_connected_lands_late() {
         .then(1, &[A], &[LandStray, Partition, Restart(Exit::Unwitnessed)])
         .then(1, &[A], &[LandStray, Crash(Exit::Witnessed)])
         .reaching(&[LateSwap, Reconnection])
+        .verify();
+}
+
+#[test]
+fn a_swap_lands_late_that_names_a_standby_which_has_gone() {
+    from(solo)
+        .then(0, &[B], &[Start])
+        .then(2, &[A], &[Partition])
+        .then(0, &[A], &[FailRequest])
+        .then(0, &[A], &[Detach])
+        .then(1, &[A], &[LandStray])
+        .then(0, &[A], &[Crash(Exit::Witnessed)])
+        .reaching(&[LateSwap, InheritedTail])
+        .verify();
+}
+
+#[test]
+fn a_leader_without_the_bucket_loses_and_regains_its_standby() {
+    from(connected)
+        .then(0, &[A], &[Bucket(Access::Hanging)])
+        .then(1, &[A], &[Partition])
+        .then(TAKEOVER_S, &[A], &[Network(Wire::Up)])
+        .reaching(&[FullGrace, Suspension, InheritedTail])
         .verify();
 }
 

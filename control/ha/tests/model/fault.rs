@@ -63,7 +63,7 @@ pub const FAULTS: &[Event] = &[
     Resign,
 ];
 pub const THAWS: &[Event] = &[Thaw { is_noticed: false }, Thaw { is_noticed: true }];
-pub const REPAIRS: &[Event] = &[Start, THAWS[0], THAWS[1], Mend, Flush];
+pub const REPAIRS: &[Event] = &[Start, THAWS[0], THAWS[1], Network(Wire::Up), Bucket(Access::Full), Mend, Flush];
 
 impl World {
     pub fn allows(&self, side: Side, event: Event) -> bool {
@@ -128,7 +128,10 @@ impl World {
             }
             RepeatProof => self.tell_of_exit(side),
             Detach => self.set_link(side, Standby::Absent),
-            Resign => self.process_mut(side).node.resign(),
+            Resign => {
+                self.process_mut(side).node.resign();
+                self.allow_proof(side);
+            }
             Flush => self.flush(side),
         }
         self.react();

@@ -90,13 +90,16 @@ impl World {
         }
     }
 
-    /// A claimant skips the grace. That is its right only if the last leader has truly exited or resigned.
+    /// The process has exited or resigned, in a way that can be proven.
+    pub fn allow_proof(&mut self, side: Side) {
+        if let Some(writer) = self.process(side).map(|it| it.epoch).and_then(|epoch| self.volume.writer(epoch)) {
+            writer.has_provably_ended = true;
+        }
+    }
+
+    /// A claimant skips the grace. Unless it can have had proof, the last leader's replies still count against it.
     pub fn waive_drain(&mut self) {
-        let epoch = self.volume.activated;
-        let mut processes = self.hosts.iter().filter_map(|host| host.process.as_ref());
-        if !processes.any(|process| process.epoch == epoch && process.node.stage() != Stage::Leaving)
-            && let Some(writer) = self.volume.writer(epoch)
-        {
+        if let Some(writer) = self.volume.writer(self.volume.activated).filter(|writer| writer.has_provably_ended) {
             writer.drains_until = Duration::ZERO;
         }
     }

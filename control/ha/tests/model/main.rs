@@ -2,7 +2,7 @@
 //! the volume and the gate. [`record::Promise`] lists what must hold.
 //!
 //! **Exhaustive, within bounds** (`exhaustive.rs`, `sabotage.rs`). A scenario is a prepared pair and a script of up to
-//! five turns. Each turn is one fault or repair out of a menu, at any step within a window of time. Every choice, every
+//! six turns. Each turn is one fault or repair out of a menu, at any step within a window of time. Every choice, every
 //! placement and every order of the steps in between is tried. From the first tick after the last turn, the world runs
 //! in one fixed order: with its faults in place for a whole takeover or not at all, and then fairly until it recovers.
 //!

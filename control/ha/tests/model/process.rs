@@ -85,6 +85,9 @@ impl World {
 
     pub fn exit(&mut self, side: Side, exit: Exit) {
         self.abandon_request(side);
+        if exit != Exit::Reboot {
+            self.allow_proof(side);
+        }
         let host = &mut self.hosts[side];
         let Some(process) = host.process.take() else { return };
         match exit {

@@ -28,3 +28,17 @@ fn a_replaced_claimant_whose_recovery_fails_does_not_fence_its_successor() {
     world.quiesce();
     assert!(world.process(B).is_none() && world.leads(A));
 }
+
+#[test]
+fn a_leader_is_not_connected_while_a_refused_swap_may_have_said_solo() {
+    let mut world = connected(Setup::default());
+    world.suffer(A, Detach);
+    for step in [Step::Link(A), Step::Link(A), Step::Marker(A)] {
+        world.take(step);
+    }
+    world.suffer(A, RepeatSwap);
+    world.take(Step::Marker(A));
+    assert!(!world.process_mut(A).node.is_connected());
+    world.quiesce();
+    assert!(world.is_healthy());
+}

@@ -38,7 +38,12 @@ fn an_old_proof_arrives(relabels_proofs: bool) -> Scenario {
     world.recover();
     assert!(world.leads(A) && world.is_healthy());
     world.setup.relabels_proofs = relabels_proofs;
-    Scenario::new([world]).then(1, &[A], &[RepeatProof])
+    // The standby gets suspicious too, and so looks at the marker with that proof in hand.
+    Scenario::new([world]).then(1, &[A], &[RepeatProof]).then(0, &[A], &[Bucket(Access::ReadOnly)]).then(
+        0,
+        &[A],
+        &[Partition],
+    )
 }
 
 #[test]

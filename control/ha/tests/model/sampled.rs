@@ -31,7 +31,7 @@ fn weight(next: &Move) -> usize {
     match next {
         Move::Step(Step::Tick | Step::Marker(_)) => 400,
         Move::Step(_) => 120,
-        Move::Event(_, event) if REPAIRS.contains(event) => 8,
+        Move::Event(_, event) if REPAIRS.contains(event) => 6,
         // Few states allow these.
         Move::Event(_, Event::FailRequest | Event::LandStray) => 12,
         _ => 1,
@@ -72,7 +72,7 @@ fn sample(seed: u64, states: usize) {
 
 #[test]
 fn random_faults() {
-    sample(1, 500_000);
+    sample(1, 1_000_000);
 }
 
 #[test]

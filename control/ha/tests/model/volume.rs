@@ -33,6 +33,7 @@ pub struct Writer {
     pub acknowledged: u8,
     pub durable: u8,
     pub has_served: bool,
+    pub has_provably_ended: bool,
     /// The true time until which one of its replies may reach a client.
     pub drains_until: Duration,
 }
