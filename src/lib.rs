@@ -2,9 +2,13 @@
 //!
 //! This is the inside of the `zerofs-fast` binary. It is a library so that tests can run it over a faulty ring.
 
+mod admin;
 mod memory;
 mod offline;
+mod pair;
 mod server;
 
+pub use admin::Admin;
 pub use offline::{change_password, fsck};
+pub use pair::run_node;
 pub use server::{Server, control_plane, system};

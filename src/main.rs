@@ -1,7 +1,10 @@
 //! The `zerofs-fast` command.
 
+use std::ffi::CString;
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::{env, panic};
@@ -10,11 +13,13 @@ use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
-use zerofs_fast::Server;
+use zerofs_fast::{Admin, Server};
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
 use zf_engine::{Endpoint, Listener};
+use zf_pair::Exit;
 
 /// It reuses freed buffers instead of returning them to the kernel, which would fault them in again.
 #[global_allocator]
@@ -39,6 +44,24 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Vec<SocketAddr>,
     },
+    /// Show the role and state of the pair's node that runs on this host
+    Status {
+        /// The node's configuration file
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
+        config: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make the leader that runs on this host hand over to its standby, and become the standby itself
+    Switchover {
+        /// The leader's configuration file
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
+        config: PathBuf,
+    },
+    /// A pair's node starts this itself
+    #[command(name = zf_pair::WITNESS_COMMAND, hide = true)]
+    Witness { server: i32, peer: String },
     /// Check a volume that no server is using, and name its damaged files; changes nothing
     Fsck {
         /// The configuration file
@@ -63,18 +86,56 @@ fn main() -> ExitCode {
         report_panic(panic);
         process::abort();
     }));
+    take_name();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,zerofs_fast=info,zf_=info".into());
     tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr).init();
 
     let result = match Command::parse() {
         Command::Init { path } => init(&path),
         Command::Run { config, listen } => run(config.as_deref(), listen),
+        Command::Status { config, json } => block_on(status(&config, json)),
+        Command::Switchover { config } => block_on(switchover(&config)),
+        Command::Witness { server, peer } => witness(server, &peer),
         Command::Fsck { config, data } => block_on(async { zerofs_fast::fsck(&Config::load(&config)?, data).await }),
         Command::ChangePassword { config } => {
             block_on(async { zerofs_fast::change_password(&Config::load(&config)?).await })
         }
     };
     result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// A process that was started as /proc/self/exe would be called "exe".
+fn take_name() {
+    let started_as = PathBuf::from(env::args_os().next().unwrap_or_default());
+    if let Ok(name) = CString::new(started_as.file_name().unwrap_or_default().as_bytes()) {
+        // The name is only for people.
+        let _ = rustix::thread::set_name(&name);
+    }
+}
+
+fn state_dir(config: &Path) -> anyhow::Result<PathBuf> {
+    let replication = Config::load(config)?.replication;
+    Ok(replication
+        .with_context(|| format!("{} has no [replication], so it is no node of a pair", config.display()))?
+        .state_dir)
+}
+
+async fn status(config: &Path, as_json: bool) -> anyhow::Result<()> {
+    let status = zf_admin::ask_status(&state_dir(config)?).await?;
+    let text = if as_json { serde_json::to_string_pretty(&status)? + "\n" } else { status.to_string() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+async fn switchover(config: &Path) -> anyhow::Result<()> {
+    let outcome = zf_admin::ask_switchover(&state_dir(config)?).await?;
+    Ok(writeln!(io::stdout(), "{outcome}")?)
+}
+
+fn witness(server: i32, peer: &str) -> anyhow::Result<()> {
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(zf_pair::bear_witness(server, peer))?)
 }
 
 fn init(path: &Path) -> anyhow::Result<()> {
@@ -92,7 +153,6 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
         init(path)?;
     }
     let config = Config::load(path)?;
-    ensure!(config.replication.is_none(), "[replication] is not available in this release");
     config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let added = listen.into_iter().filter(|address| !config.addresses.contains(address));
@@ -106,43 +166,70 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
 
-    block_on(serve(&config, &listeners))
+    if block_on(serve(&config, &listeners))? == Exit::StartAgain {
+        // The same binary in the same process, whatever has been installed meanwhile and whoever supervises it.
+        let mut args = env::args_os();
+        let error = process::Command::new("/proc/self/exe").arg0(args.next().unwrap_or_default()).args(args).exec();
+        return Err(error).context("cannot start again as the standby");
+    }
+    Ok(())
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = zerofs_fast::control_plane()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
 }
 
-async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<()> {
+async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let outside = zerofs_fast::system();
-    let mut server = tokio::select! {
-        server = Server::start(config, listeners, &outside, CompioRing::new) => server?,
-        // Recovery is safe to interrupt at any point.
-        () = stop_signal() => return Ok(()),
-    };
-    announce(config, listeners);
-
-    let failure = tokio::select! {
-        () = stop_signal() => None,
-        failure = server.failure() => Some(failure),
-    };
-    tracing::info!("stopping");
+    let must_stop = watch::Sender::new(false);
     let gives_up = async {
+        stop_signal().await;
+        must_stop.send_replace(true);
         stop_signal().await;
         tracing::warn!(
             "still storing what was acknowledged; one more signal ends the process and loses what is not synced"
         );
         stop_signal().await;
     };
+    let stop = async || drop(must_stop.subscribe().wait_for(|must_stop| *must_stop).await);
+
+    let admin = Admin::start(config)?;
+    let life = async {
+        let Some(replication) = &config.replication else {
+            return serve_alone(config, listeners, &admin, stop).await.map(|()| Exit::End);
+        };
+        zerofs_fast::run_node(config, replication, listeners, &admin, || announce(config, listeners), stop).await
+    };
     tokio::select! {
-        stopped = server.stop() => stopped?,
+        exit = life => exit.map(|exit| if *must_stop.borrow() { Exit::End } else { exit }),
         () = gives_up => bail!("ended before everything was stored"),
     }
+}
+
+async fn serve_alone(
+    config: &Config,
+    listeners: &[Listener],
+    admin: &Admin,
+    stop: impl AsyncFn(),
+) -> anyhow::Result<()> {
+    let outside = zerofs_fast::system();
+    let mut server = tokio::select! {
+        server = Server::start(config, listeners, admin, &outside, CompioRing::new) => server?,
+        // Recovery is safe to interrupt at any point.
+        () = stop() => return Ok(()),
+    };
+    announce(config, listeners);
+
+    let failure = tokio::select! {
+        () = stop() => None,
+        failure = server.failure() => Some(failure),
+    };
+    tracing::info!("stopping");
+    server.stop().await?;
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 

@@ -1,18 +1,22 @@
-//! A running server.
+//! A standalone server, and the parts that a pair's node shares with it.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, thread};
 
 use tokio::runtime::{self, Handle, Runtime};
 use zf_bucket::Bucket;
 use zf_config::{Config, Storage};
 use zf_engine::ring::Ring;
-use zf_engine::{Engine, EngineOptions, Lineage, Listener};
+use zf_engine::{Engine, EngineOptions, Farewell, Lineage, Listener, Served};
 use zf_fs::{FsOptions, SystemClock};
 use zf_log::{Compression, LogOptions};
-use zf_store::{BucketOptions, CacheOptions, Entropy, HostDisk, Outside, Place, StoreError, Volume, VolumeOptions};
+use zf_store::{
+    BucketOptions, CacheOptions, Entropy, HostDisk, Outside, Place, StoreError, Unlocked, Volume, VolumeOptions,
+};
 
+use crate::admin::{Admin, Standalone};
 use crate::memory::Shares;
 
 const CONTROL_NICENESS: i32 = 5;
@@ -51,26 +55,22 @@ pub fn system() -> Outside {
 pub struct Server {
     volume: Volume,
     engine: Engine,
-    _transfers: Option<Transfers>,
+    _transfers: Option<Threads>,
 }
 
-/// The threads that move data to and from a bucket. Clients wait for them, so they give way to nobody.
-struct Transfers(Option<Runtime>);
+/// A runtime for work that clients wait for, which therefore gives way to nobody.
+pub(crate) struct Threads(Option<Runtime>);
 
-impl Transfers {
-    fn start(cores: usize) -> io::Result<(Self, Handle)> {
-        let threads = cores.clamp(2, MOST_TRANSFER_THREADS);
-        let runtime = runtime::Builder::new_multi_thread()
-            .thread_name("transfer")
-            .worker_threads(threads)
-            .enable_all()
-            .build()?;
+impl Threads {
+    pub fn start(name: &str, count: usize) -> io::Result<(Self, Handle)> {
+        let runtime =
+            runtime::Builder::new_multi_thread().thread_name(name).worker_threads(count).enable_all().build()?;
         let handle = runtime.handle().clone();
         Ok((Self(Some(runtime)), handle))
     }
 }
 
-impl Drop for Transfers {
+impl Drop for Threads {
     /// Dropping a runtime would block, which a task must not.
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
@@ -82,33 +82,25 @@ impl Server {
     pub async fn start<R: Ring<Handle = Arc<OwnedFd>>>(
         config: &Config,
         listeners: &[Listener],
+        admin: &Admin,
         outside: &Outside,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let (memory, cores) = (Shares::of(config), thread::available_parallelism()?.get());
-        let (password, options) = (config.password.expose(), volume_options(config, &memory));
         let (volume, transfers) = match place(config)? {
-            Place::Directory(path) => (Volume::in_directory(&path, password, &options, outside).await?, None),
+            Place::Directory(path) => {
+                let options = volume_options(config, &Shares::of(config));
+                (Volume::in_directory(&path, config.password.expose(), &options, outside).await?, None)
+            }
             Place::Bucket(bucket) => {
-                let (transfers, handle) = Transfers::start(cores)?;
-                let bucket_options = bucket_options(config, &memory, handle);
-                (Volume::in_bucket(bucket, password, &options, bucket_options, outside).await?, Some(transfers))
+                let (volume, transfers) = unlock(config, bucket, admin, outside).await?;
+                (volume.take().await?, Some(transfers))
             }
         };
-        let served = zf_engine::Served {
-            fs: volume.fs().clone(),
-            storage: volume.storage(),
-            readers: volume.readers(),
-            lineage: Lineage { token: volume.token(), epoch: volume.epoch() },
-        };
-        let options = EngineOptions {
-            cores,
-            ignore_fsync: config.ignore_fsync,
-            data_memory: memory.data,
-            request_memory: memory.requests,
-        };
-        let listeners = listeners.iter().map(Listener::listen).collect::<Result<_, _>>()?;
-        Ok(Self { engine: Engine::start(served, listeners, &options, new_ring)?, volume, _transfers: transfers })
+        let served = served(&volume);
+        let subject = Standalone { log: volume.fs().log().clone(), indexed: volume.indexed(), lineage: served.lineage };
+        let engine = start_engine(config, served, listeners, new_ring)?;
+        admin.show(Arc::new(subject));
+        Ok(Self { engine, volume, _transfers: transfers })
     }
 
     /// Returns if the server cannot go on. It should then be stopped.
@@ -123,7 +115,7 @@ impl Server {
         tokio::select! {
             biased;
             deposed = self.volume.deposed() => return Err(deposed.into()),
-            stopped = tokio::task::spawn_blocking(|| self.engine.stop()) => stopped?,
+            stopped = tokio::task::spawn_blocking(|| self.engine.stop(Farewell::Thorough)) => stopped?,
         }
         Ok(self.volume.close().await?)
     }
@@ -136,10 +128,53 @@ pub(crate) fn place(config: &Config) -> anyhow::Result<Place> {
     })
 }
 
-fn bucket_options(config: &Config, memory: &Shares, transfers: Handle) -> BucketOptions {
+/// Also returns the threads that move the volume's data.
+pub(crate) async fn unlock(
+    config: &Config,
+    bucket: Bucket,
+    admin: &Admin,
+    outside: &Outside,
+) -> anyhow::Result<(Arc<Unlocked>, Threads)> {
+    let count = thread::available_parallelism()?.get().clamp(2, MOST_TRANSFER_THREADS);
+    let (memory, (threads, transfers)) = (Shares::of(config), Threads::start("transfer", count)?);
     let cache = CacheOptions { dir: config.cache_dir.clone(), len: config.cache_bytes, memory: memory.disk_cache / 2 };
-    let cache = Some(cache).filter(|cache| cache.len > 0);
-    BucketOptions { transfers, download_memory: memory.downloads, table_memory: memory.tables, cache }
+    let bucket_options = BucketOptions {
+        transfers,
+        download_memory: memory.downloads,
+        table_memory: memory.tables,
+        cache: Some(cache).filter(|cache| cache.len > 0),
+        upload_times: admin.upload_times.clone(),
+    };
+    let (password, options) = (config.password.expose(), volume_options(config, &memory));
+    Ok((Unlocked::open(bucket, password, options, bucket_options, outside.clone()).await?, threads))
+}
+
+pub(crate) fn served<H>(volume: &Volume) -> Served<H> {
+    Served {
+        fs: volume.fs().clone(),
+        storage: volume.storage(),
+        readers: volume.readers(),
+        lineage: Lineage { token: volume.token(), epoch: volume.epoch() },
+        shipper: None,
+        lock_grace: Duration::ZERO,
+    }
+}
+
+pub(crate) fn start_engine<R: Ring<Handle = Arc<OwnedFd>>>(
+    config: &Config,
+    served: Served<R::Handle>,
+    listeners: &[Listener],
+    new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
+) -> anyhow::Result<Engine> {
+    let (memory, cores) = (Shares::of(config), thread::available_parallelism()?.get());
+    let options = EngineOptions {
+        cores,
+        ignore_fsync: config.ignore_fsync,
+        data_memory: memory.data,
+        request_memory: memory.requests,
+    };
+    let listeners = listeners.iter().map(Listener::listen).collect::<Result<_, _>>()?;
+    Ok(Engine::start(served, listeners, &options, new_ring)?)
 }
 
 pub(crate) fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions {

@@ -128,7 +128,8 @@ fn serve_over_a_faulty_disk() {
     zerofs_fast::control_plane().unwrap().block_on(async {
         let outside = Outside { disk: Arc::new(FaultyDisk(fault)), ..zerofs_fast::system() };
         let new_ring = move || Ok(FaultyRing(CompioRing::new()?, fault));
-        let mut server = zerofs_fast::Server::start(&config, &listeners, &outside, new_ring).await.unwrap();
+        let mut server =
+            zerofs_fast::Server::start(&config, &listeners, &Default::default(), &outside, new_ring).await.unwrap();
         println!("\nListening on {}", listeners[0].endpoint());
         panic!("{}", server.failure().await);
     });

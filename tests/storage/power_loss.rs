@@ -146,7 +146,8 @@ fn serve_until_the_power_fails() {
     let new_ring = move || Ok(FailingRing { real: CompioRing::new()?, plan: plan.clone() });
     zerofs_fast::control_plane().unwrap().block_on(async {
         let outside = zerofs_fast::system();
-        let mut server = zerofs_fast::Server::start(&config, &listeners, &outside, new_ring).await.unwrap();
+        let mut server =
+            zerofs_fast::Server::start(&config, &listeners, &Default::default(), &outside, new_ring).await.unwrap();
         println!("\nListening on {}", listeners[0].endpoint());
         panic!("{}", server.failure().await);
     });

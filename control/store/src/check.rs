@@ -10,7 +10,7 @@ use zf_log::{Epoch, FrameRef, MasterKey, Position};
 use crate::bucket::{self, Search, Tail};
 use crate::directory::{self, Files, Stock};
 use crate::error::{Result, StoreError};
-use crate::index::{Bystander, TableCache};
+use crate::index::{Bystander, Caches};
 use crate::opening::{Indexed, Makings};
 use crate::outside::Outside;
 use crate::place::Place;
@@ -55,17 +55,18 @@ pub async fn check(
     outside: &Outside,
     observer: &mut dyn Observer,
 ) -> Result<Verdict> {
-    let (_lock, header, tables) = match place {
+    let caches = Caches::new(options.index_memory);
+    let (_lock, header, caches) = match place {
         Place::Directory(path) => {
-            (Some(directory::lock(&*outside.disk, path)?), directory::read_header(&*outside.disk, path)?, None)
+            (Some(directory::lock(&*outside.disk, path)?), directory::read_header(&*outside.disk, path)?, caches)
         }
         Place::Bucket(bucket) => {
             let header = bucket::read_header(bucket).await?.map(|(header, _)| header);
-            (None, header, Some(TableCache::new(options.index_memory, None)))
+            (None, header, caches.with_tables(options.index_memory, None))
         }
     };
     let master = header.ok_or_else(|| StoreError::NoVolume(place.to_string()))?.open(password, place)?;
-    let index = Arc::new(Bystander::open(place, master.clone(), tables, options.index_memory, outside).await?);
+    let index = Arc::new(Bystander::open(place, master.clone(), caches, outside).await?);
     let verdict = async {
         let (fs, segments) = recover(place, master, &index, options, outside).await?;
         let listed = segments::list(&*segments.objects, None, usize::MAX).await?;
@@ -112,10 +113,13 @@ async fn recover(
             fs
         }
         Place::Bucket(bucket) => {
-            let tail =
-                Tail::find(&Search { bucket, indexed: &indexed, master: &makings.master, index: &index.rows }).await?;
+            let tail = Tail::find(
+                &Search { bucket, epochs: &epochs, master: &makings.master, index: &index.rows },
+                unindexed.from,
+            )
+            .await?;
             let fs = indexed.begin(unused_epoch, tail.end(), makings);
-            tail.replay(bucket, &fs, &mut fs.context(), options.log.window_len).await?;
+            tail.replay(bucket, &fs, &mut fs.context(), unindexed.from, options.log.window_len).await?;
             fs
         }
     };

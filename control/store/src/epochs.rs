@@ -67,6 +67,10 @@ impl Epochs {
         &self.0[self.0.partition_point(|start| start.first_segment <= segment) - 1]
     }
 
+    pub fn last(&self) -> &EpochStart {
+        self.0.last().expect("the volume has been started")
+    }
+
     pub fn name(&self, segment: SegmentNo) -> SegmentName {
         self.of(segment).name(segment)
     }

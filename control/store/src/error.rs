@@ -28,6 +28,15 @@ pub enum StoreError {
     )]
     NotAVolume(String),
 
+    #[error(
+        "the volume in {0} belongs to a pair, whose nodes may hold writes that it lacks; give this server a \
+         [replication] section"
+    )]
+    BelongsToPair(String),
+
+    #[error("{0} is damaged; stop both nodes, delete it, and start them again")]
+    DamagedMarker(String),
+
     #[error("there is no volume in {0}")]
     NoVolume(String),
 

@@ -21,7 +21,7 @@ mod segments;
 mod upkeep;
 mod volume;
 
-pub use bucket::{BucketOptions, CacheOptions};
+pub use bucket::{BucketOptions, CacheOptions, Fenced, Follower, Inheritance, MarkerObject, MarkerVersion, Unlocked};
 pub use check::{Observer, Totals, Verdict, check};
 pub use disk::{Disk, DiskLock, HostDisk, Written};
 pub use error::StoreError;

@@ -1,7 +1,7 @@
 //! The steps of a start that a directory and a bucket share.
 //!
-//! Every start ends with a checkpoint at the beginning of its own epoch, before it writes a segment. So only the last
-//! epoch that the index knows can have records to replay, or a writer that still lives.
+//! Every start seals the last epoch and then records its own in the index, before it writes a segment. So only the last
+//! epoch that the index knows can have a writer that still lives.
 
 use std::sync::Arc;
 
@@ -66,13 +66,16 @@ impl Indexed {
     }
 }
 
-/// Applies the intact batches that `scan` comes to.
-pub(crate) async fn replay(fs: &Filesystem, cx: &mut Context, scan: &mut SegmentScan<'_>) -> Result<()> {
-    while let Some(batch) = scan.next_batch::<Body>() {
-        fs.prefetch(cx, &batch);
-        for record in batch {
-            fs.replay(cx, record).await?;
-        }
+/// Applies the intact batches that `scan` comes to, except for their records before `applied`.
+pub(crate) async fn replay(
+    fs: &Filesystem,
+    cx: &mut Context,
+    scan: &mut SegmentScan<'_>,
+    applied: Position,
+) -> Result<()> {
+    while let Some(mut batch) = scan.next_batch::<Body>() {
+        batch.retain(|record| record.placed.end > applied);
+        fs.replay(cx, batch).await?;
     }
     Ok(())
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
-use zf_fs::{Context as FsContext, Filesystem};
+use zf_fs::{Context as FsContext, Filesystem, IndexKey};
 use zf_log::{Need, Position, Storage};
 
 use crate::epochs::EpochStart;
@@ -23,6 +24,11 @@ pub(crate) trait Medium: Storage {
     /// False during trouble that passes or that the operator can mend: a full disk, or an outage.
     fn takes_writes(&self) -> bool;
 
+    /// Whether an upload has met a successor's seal, after which nothing more becomes durable.
+    fn is_sealed(&self) -> bool {
+        false
+    }
+
     /// The space that the log can still take.
     fn room(&self) -> u64;
 }
@@ -34,7 +40,7 @@ pub(crate) struct Upkeep {
     pub token: u64,
     sync_writes: bool,
     /// The position of the last checkpoint that this writer has stored.
-    indexed: watch::Sender<Position>,
+    pub indexed: watch::Sender<Position>,
 }
 
 impl Upkeep {
@@ -52,13 +58,34 @@ impl Upkeep {
             () = log.gate().until_shut() => return Err(StoreError::Deposed),
         }
         let head = Head { state: checkpoint.state, token: self.token, lineage_is_intact: is_last || self.sync_writes };
+        self.commit(&head, start, checkpoint.writes).await?;
+        self.fs.finish_checkpoint(&head.state);
+        Ok(())
+    }
+
+    pub async fn commit(
+        &self,
+        head: &Head,
+        start: Option<EpochStart>,
+        writes: Vec<(IndexKey, Option<Bytes>)>,
+    ) -> Result<()> {
         tokio::select! {
-            committed = self.index.commit(&head, start, checkpoint.writes) => committed.inspect_err(|error| self.heed(error))?,
+            committed = self.index.commit(head, start, writes) => committed.inspect_err(|error| self.heed(error))?,
             () = self.untroubled_seconds(COMMIT_PATIENCE_SECS) => return Err(StoreError::IndexStuck(COMMIT_PATIENCE_SECS)),
         }
-        self.fs.finish_checkpoint(&head.state);
         self.indexed.send_replace(head.state.position);
         Ok(())
+    }
+
+    /// Makes a bucket's log durable, whether or not an engine runs.
+    pub async fn flush(&self) -> Result<()> {
+        let (log, end) = (self.fs.log(), self.fs.log().cut());
+        while let Some(batch) = log.next_batch() {
+            self.medium.remote().expect("only the engine writes files").upload(batch);
+        }
+        let is_durable = || log.gate().durable() >= end;
+        log.progress.until(|| is_durable() || self.medium.is_sealed()).await;
+        if is_durable() { Ok(()) } else { Err(StoreError::Deposed) }
     }
 
     /// Waits until this writer has stored a checkpoint at `position` or beyond.

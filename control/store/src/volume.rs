@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use zf_fs::{Context, Filesystem, FsOptions};
-use zf_log::{Epoch, LogOptions, Readers, Storage};
+use zf_log::{Epoch, LogOptions, Position, Readers, Storage};
 
 use crate::collect::Collector;
 use crate::error::{Result, StoreError};
-use crate::index::Index;
+use crate::index::{Head, Index};
 use crate::opening::Indexed;
 use crate::segments::Segments;
 use crate::upkeep::{Medium, Upkeep};
@@ -36,7 +36,10 @@ pub struct VolumeOptions {
 pub struct Volume {
     upkeep: Arc<Upkeep>,
     epoch: Epoch,
+    is_new: bool,
     readers: Arc<Readers>,
+    /// Present until the upkeep starts.
+    dormant: Option<(Context, Arc<Segments>, VolumeOptions)>,
     stop_checkpoints: watch::Sender<bool>,
     /// Empty once their failure has been reported.
     checkpoints: JoinSet<Result<()>>,
@@ -56,33 +59,75 @@ pub(crate) struct Recovered {
     pub medium: Arc<dyn Medium>,
 }
 
+/// Which lineage token a start goes on with.
+#[derive(Clone, Copy)]
+pub(crate) enum Token {
+    Kept(u64),
+    /// The last one if the index knows that nothing acknowledged under it is lost, and otherwise a new one.
+    AsIndexed,
+    New,
+}
+
+/// How a new epoch gets into the index.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    /// With all that has been replayed, so that no later start looks at the old epoch's tail again.
+    Checkpoint,
+    /// By itself, which takes the same short time whatever has changed. The checkpoint follows while clients are served.
+    Takeover,
+}
+
 impl Volume {
-    /// Begins the new epoch, and the upkeep.
-    pub(crate) async fn begin(recovered: Recovered, options: &VolumeOptions) -> Result<Self> {
-        let Recovered { fs, mut cx, index, indexed, segments, medium } = recovered;
-        let start = *indexed.epochs.0.last().expect("ours has been added");
-        if indexed.head.is_none() {
+    /// Begins the new epoch. Nothing is added to its log until [`Volume::start_upkeep`].
+    pub(crate) async fn begin(recovered: Recovered, token: Token, how: Start, options: &VolumeOptions) -> Result<Self> {
+        let Recovered { fs, mut cx, index, indexed: Indexed { head, epochs }, segments, medium } = recovered;
+        let (start, is_new) = (*epochs.last(), head.is_none());
+        if is_new {
             fs.format(&mut cx).await?;
         }
         fs.resume_chores(&mut cx).await?;
-        let token = indexed.head.filter(|head| head.lineage_is_intact).map_or(start.epoch.0.into(), |head| head.token);
+        let token = match (token, &head) {
+            (Token::Kept(token), _) => token,
+            (Token::AsIndexed, Some(head)) if head.lineage_is_intact => head.token,
+            (Token::AsIndexed | Token::New, _) => start.epoch.0.into(),
+        };
         let upkeep = Arc::new(Upkeep::new(fs, index, medium, token, options.log.sync_writes));
 
-        let (mut checkpoints, mut chores, mut timers) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
-        let [for_index, for_checkpoints, for_chores, for_timers] = [(); 4].map(|()| upkeep.clone());
+        let (mut timers, for_index) = (JoinSet::new(), upkeep.clone());
         timers.spawn(async move { for_index.run_index().await });
-        // This is what ends the previous epoch: no later start looks at its tail again.
-        upkeep.checkpoint(Some(start), false).await?;
+        if let (Start::Takeover, Some(head)) = (how, head) {
+            upkeep.commit(&Head { token, lineage_is_intact: false, ..head }, Some(start), Vec::new()).await?;
+            upkeep.flush().await?;
+            upkeep.fs.request_checkpoint();
+        } else {
+            upkeep.checkpoint(Some(start), false).await?;
+        }
+        let (readers, stop_checkpoints, checkpoints, chores) = Default::default();
+        let dormant = Some((cx, segments, options.clone()));
+        Ok(Self { upkeep, epoch: start.epoch, is_new, readers, dormant, stop_checkpoints, checkpoints, chores, timers })
+    }
 
-        let ((stop_checkpoints, stop), readers) = (watch::channel(false), Arc::<Readers>::default());
-        checkpoints.spawn(async move { for_checkpoints.run_checkpoints(stop).await });
-        chores.spawn(async move { for_chores.run_chores(cx).await });
-        chores.spawn(Collector::new(upkeep.clone(), segments, readers.clone()).run(options.collect_after));
-        let flush_interval = options.flush_interval;
-        timers.spawn(async move {
-            tokio::join!(for_timers.run_ledger_clock(), for_timers.run_flushes(flush_interval));
+    /// A pair's node calls it once it is active: a claimant that may yet be replaced must store only what it inherited.
+    pub fn start_upkeep(&mut self) {
+        let (cx, segments, options) = self.dormant.take().expect("the upkeep starts once");
+        let [for_checkpoints, for_chores, for_timers] = [(); 3].map(|()| self.upkeep.clone());
+        let stop = self.stop_checkpoints.subscribe();
+        self.checkpoints.spawn(async move { for_checkpoints.run_checkpoints(stop).await });
+        self.chores.spawn(async move { for_chores.run_chores(cx).await });
+        self.chores.spawn(Collector::new(self.upkeep.clone(), segments, self.readers()).run(options.collect_after));
+        self.timers.spawn(async move {
+            tokio::join!(for_timers.run_ledger_clock(), for_timers.run_flushes(options.flush_interval));
         });
-        Ok(Self { upkeep, epoch: start.epoch, readers, stop_checkpoints, checkpoints, chores, timers })
+    }
+
+    /// The position of the last checkpoint.
+    pub fn indexed(&self) -> watch::Receiver<Position> {
+        self.upkeep.indexed.subscribe()
+    }
+
+    /// Stores all that a bucket's log has, after the engine has stopped without doing so. It fails only at a seal.
+    pub async fn flush(&self) -> Result<()> {
+        self.upkeep.flush().await
     }
 
     pub fn fs(&self) -> &Arc<Filesystem> {
@@ -91,6 +136,11 @@ impl Volume {
 
     pub fn epoch(&self) -> Epoch {
         self.epoch
+    }
+
+    /// Whether this start has made the filesystem.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// The lineage token: the last run's if that lost nothing it had acknowledged, and otherwise a greater one.

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use slab::Slab;
-use zf_log::{Need, Position, Rings};
+use zf_log::{Need, Rings};
 
 use crate::balance::{self, CoreState, Handover};
 use crate::connection::Connection;
 use crate::disk::{DiskError, SegmentIo};
-use crate::engine::Shared;
+use crate::engine::{Farewell, Shared};
+use crate::replication::{LINK_TOKEN, Shipper, Shipping};
 use crate::ring::{Done, Op, Ring, Token};
 use crate::spin::{Idle, Spinner};
 use crate::worker::Worker;
@@ -43,6 +44,7 @@ pub(crate) struct Core<R: Ring> {
     shared: Arc<Shared>,
     worker: Worker,
     disk: SegmentIo<R::Handle>,
+    shipping: Option<Shipping<R::Handle>>,
     spinner: Spinner,
 
     listeners: Vec<R::Handle>,
@@ -56,6 +58,8 @@ pub(crate) struct Core<R: Ring> {
     /// Clients that wait for `progress`.
     waiting: Vec<usize>,
 
+    /// Whether replies are being held back for want of authority.
+    holds_replies: bool,
     progress_seen: Rings,
     next_tick: Duration,
     stop: Stop,
@@ -75,7 +79,7 @@ struct Client<H> {
 enum Stop {
     NotAsked,
     Draining { deadline: Duration },
-    Flushing { through: Position },
+    Flushing { until: Need },
 }
 
 impl<R: Ring> Core<R> {
@@ -85,6 +89,7 @@ impl<R: Ring> Core<R> {
         shared: Arc<Shared>,
         arrivals: Arrivals<R::Handle>,
         listeners: Vec<R::Handle>,
+        shipper: Option<Arc<Shipper<R::Handle>>>,
     ) -> Self {
         let waker = ring.waker();
         shared.cores[number].waker.get_or_init(|| waker.clone());
@@ -97,6 +102,7 @@ impl<R: Ring> Core<R> {
             waker,
             worker: Worker::new(number, shared.clone()),
             disk: SegmentIo::new(shared.clone()),
+            shipping: shipper.map(Shipping::new),
             spinner: Spinner::default(),
             resting: (0..listeners.len()).map(Token).collect(),
             listeners,
@@ -105,6 +111,7 @@ impl<R: Ring> Core<R> {
             clients: Slab::new(),
             touched: Vec::new(),
             waiting: Vec::new(),
+            holds_replies: false,
             progress_seen: shared.log.progress.rings(),
             next_tick: Duration::ZERO,
             stop: Stop::NotAsked,
@@ -121,11 +128,18 @@ impl<R: Ring> Core<R> {
             }
             self.admit_arrivals();
             self.resume_waiting();
+            if self.shared.log.gate().turns_away() {
+                self.shared.lock_grace.restart(now);
+                self.for_each_connection(Connection::abandon);
+            }
             if self.has_stopped(now) {
                 return Ok(());
             }
             self.settle_touched();
             self.disk.start(&mut self.ring, &mut self.worker);
+            if let Some(shipping) = &mut self.shipping {
+                shipping.start(&mut self.ring);
+            }
 
             let timeout = self.timeout(now);
             self.ring.wait(timeout, &mut done).map_err(CoreError::Ring)?;
@@ -152,7 +166,10 @@ impl<R: Ring> Core<R> {
     }
 
     fn timeout(&mut self, now: Duration) -> Duration {
-        let awaits_progress = !self.waiting.is_empty() || !matches!(self.stop, Stop::NotAsked) || self.disk.has_queue();
+        let awaits_progress = !self.waiting.is_empty()
+            || self.holds_replies
+            || !matches!(self.stop, Stop::NotAsked)
+            || self.disk.has_queue();
         let progress = &self.shared.log.progress;
         if self.shared.jobs.len() > 0 || (awaits_progress && progress.rings() != self.progress_seen) {
             return Duration::ZERO;
@@ -176,6 +193,9 @@ impl<R: Ring> Core<R> {
     fn complete(&mut self, token: Token, completion: Done<R::Handle>) -> Result<(), CoreError> {
         match completion {
             Done::Accepted(socket) => self.accepted(token, socket),
+            Done::Received(..) | Done::Sent(..) if token == LINK_TOKEN => {
+                self.shipping.as_mut().expect("only a pair has a link").complete(&mut self.ring, completion);
+            }
             Done::Received(result, buffer) => {
                 self.clients[token.0].is_busy = true;
                 self.clients[token.0].connection.received(result, buffer, &mut self.worker);
@@ -246,6 +266,9 @@ impl<R: Ring> Core<R> {
         if mem::replace(&mut self.progress_seen, rings) == rings {
             return;
         }
+        if mem::take(&mut self.holds_replies) {
+            self.for_each_connection(|_, _| {});
+        }
         for key in mem::take(&mut self.waiting) {
             self.clients[key].is_waiting = false;
             self.clients[key].connection.resume(&mut self.worker);
@@ -265,6 +288,12 @@ impl<R: Ring> Core<R> {
 
     /// Sends all that each connection has to say in one operation, and listens for more.
     fn settle_touched(&mut self) {
+        if self.touched.is_empty() {
+            return;
+        }
+        // This comes after the requests have run, so no successor can have served before they did.
+        let may_answer = self.shared.log.gate().has_authority(|| self.shared.fs.clock().boot_time());
+        self.holds_replies |= !may_answer;
         let mut touched = mem::take(&mut self.touched);
         for key in touched.drain(..) {
             let client = &mut self.clients[key];
@@ -276,7 +305,7 @@ impl<R: Ring> Core<R> {
                 self.send_to(self.handover.to, socket, connection);
                 continue;
             }
-            if let Some(parts) = connection.take_output() {
+            if let Some(parts) = connection.take_output(may_answer) {
                 self.ring.submit(Token(key), Op::Send { socket: client.socket.clone(), parts });
             }
             if let Some(buffer) = connection.take_input_buffer(&self.shared) {
@@ -308,6 +337,9 @@ impl<R: Ring> Core<R> {
         }
         self.disk.tick(&mut self.ring);
         self.worker.tick();
+        if self.shared.lock_grace.ends(now) {
+            self.shared.log.progress.ring();
+        }
         self.for_each_connection(Connection::tick);
 
         let busy = self.clients.iter_mut().map(|(_, client)| usize::from(mem::take(&mut client.is_busy))).sum();
@@ -316,11 +348,9 @@ impl<R: Ring> Core<R> {
     }
 
     fn has_stopped(&mut self, now: Duration) -> bool {
+        let Some(&farewell) = self.shared.farewell.get() else { return false };
         if matches!(self.stop, Stop::NotAsked) {
-            if !self.shared.stopping.load(Ordering::Acquire) {
-                return false;
-            }
-            self.stop = Stop::Draining { deadline: now + DRAIN_TIME };
+            self.stop = Stop::Draining { deadline: if farewell == Farewell::Brief { now } else { now + DRAIN_TIME } };
             self.resting.clear();
             self.listeners.iter().for_each(|listener| self.ring.shut_down(listener));
             self.for_each_connection(|connection, _| connection.stop_reading());
@@ -332,12 +362,15 @@ impl<R: Ring> Core<R> {
             self.settle_touched();
             if self.clients.is_empty() {
                 // Each core flushes what was in the log when it went quiet, so the last of them flushes everything.
-                let through = self.shared.log.head();
-                self.shared.log.want_durable(through);
-                self.stop = Stop::Flushing { through };
+                let (log, head) = (&self.shared.log, self.shared.log.head());
+                let until = if farewell == Farewell::Brief { Need::Committed(head) } else { Need::Durable(head) };
+                log.want(until);
+                self.stop = Stop::Flushing { until };
             }
         }
-        matches!(self.stop, Stop::Flushing { through } if self.shared.log.gate().admits(Need::Durable(through)))
+        let gate = self.shared.log.gate();
+        matches!(self.stop, Stop::Flushing { until } if gate.admits(until) || gate.is_shut())
             && !self.disk.is_busy()
+            && !self.shipping.as_ref().is_some_and(Shipping::is_busy)
     }
 }

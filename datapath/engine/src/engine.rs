@@ -1,9 +1,10 @@
 //! Starting and stopping the cores, and what they share.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{io, process};
 
 use parking_lot::Mutex;
@@ -15,15 +16,30 @@ use crate::balance::CoreState;
 use crate::budget::Budget;
 use crate::core::{Arrivals, Core};
 use crate::jobs::Jobs;
+use crate::lock_grace::LockGrace;
 use crate::reads::{AheadBudget, Frames};
+use crate::replication::Shipper;
 use crate::ring::Ring;
 
 /// What the engine serves.
-pub struct Served {
+pub struct Served<H> {
     pub fs: Arc<Filesystem>,
     pub storage: Arc<dyn Storage>,
     pub readers: Arc<Readers>,
     pub lineage: Lineage,
+    /// Present in a pair.
+    pub shipper: Option<Arc<Shipper<H>>>,
+    /// How long locks are kept for the clients that come back for them.
+    pub lock_grace: Duration,
+}
+
+/// How the engine stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    /// It answers what has been read, closes all connections and makes the log durable.
+    Thorough,
+    /// It closes all connections at once and ships the rest of the log, for clients that will retry at the standby.
+    Brief,
 }
 
 /// The answer to Tgetlineage.
@@ -59,13 +75,14 @@ pub(crate) struct Shared {
     pub storage: Arc<dyn Storage>,
     pub readers: Arc<Readers>,
     pub locks: LockTable,
+    pub lock_grace: LockGrace,
     pub frames: Frames,
     pub ahead: AheadBudget,
     pub budget: Budget,
     pub jobs: Jobs,
     pub cores: Box<[CoreState]>,
     pub next_connection: AtomicU64,
-    pub stopping: AtomicBool,
+    pub farewell: OnceLock<Farewell>,
 }
 
 pub struct Engine {
@@ -78,7 +95,7 @@ impl Engine {
     ///
     /// A core that panics, or that cannot make the log durable, ends the process: the others must not serve on.
     pub fn start<R: Ring>(
-        volume: Served,
+        volume: Served<R::Handle>,
         mut listeners: Vec<R::Handle>,
         options: &EngineOptions,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
@@ -86,6 +103,7 @@ impl Engine {
         let shared = Arc::new(Shared {
             frames: Frames::new(options.data_memory, volume.fs.log().clone()),
             ahead: AheadBudget::new(options.data_memory, volume.storage.remote().is_some()),
+            lock_grace: LockGrace::new(volume.lock_grace, volume.fs.clock().monotonic()),
             log: volume.fs.log().clone(),
             fs: volume.fs,
             lineage: volume.lineage,
@@ -97,7 +115,7 @@ impl Engine {
             jobs: Jobs::default(),
             cores: (0..options.cores).map(|_| CoreState::default()).collect(),
             next_connection: AtomicU64::new(0),
-            stopping: AtomicBool::new(false),
+            farewell: OnceLock::new(),
         });
         let arrivals: Arrivals<R::Handle> = (0..options.cores).map(|_| Mutex::default()).collect();
         let new_ring = Arc::new(new_ring);
@@ -107,10 +125,11 @@ impl Engine {
         for number in (0..options.cores).rev() {
             let (shared, arrivals, new_ring) = (shared.clone(), arrivals.clone(), new_ring.clone());
             let listeners = if number == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
+            let shipper = volume.shipper.clone();
             let (report, started) = mpsc::channel();
             let run = move || {
                 let core = pin_to_cpu(number).and_then(|()| new_ring());
-                let core = core.map(|ring| Core::new(number, ring, shared, arrivals, listeners));
+                let core = core.map(|ring| Core::new(number, ring, shared, arrivals, listeners, shipper));
                 let (core, outcome) = core.map_or_else(|error| (None, Err(error)), |core| (Some(core), Ok(())));
                 report.send(outcome).expect("`start` waits for the report");
                 if let Some(Err(error)) = core.map(Core::run) {
@@ -125,16 +144,15 @@ impl Engine {
                 .map(|thread| engine.threads.push(thread))
                 .and_then(|()| started.recv().expect("a core reports or aborts"));
             if let Err(source) = started {
-                engine.stop();
+                engine.stop(Farewell::Thorough);
                 return Err(StartError { core: number, source });
             }
         }
         Ok(engine)
     }
 
-    /// Answers what has been read, closes all connections and makes the log durable.
-    pub fn stop(self) {
-        self.shared.stopping.store(true, Ordering::Release);
+    pub fn stop(self, farewell: Farewell) {
+        self.shared.farewell.get_or_init(|| farewell);
         self.shared.cores.iter().for_each(CoreState::wake);
         self.threads.into_iter().for_each(|thread| thread.join().expect("a core that panics aborts"));
     }

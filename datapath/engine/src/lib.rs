@@ -12,11 +12,14 @@ mod disk;
 mod engine;
 mod jobs;
 mod listen;
+mod lock_grace;
 mod reads;
+mod replication;
 pub mod ring;
 mod session;
 mod spin;
 mod worker;
 
-pub use engine::{Engine, EngineOptions, Lineage, Served, StartError};
+pub use engine::{Engine, EngineOptions, Farewell, Lineage, Served, StartError};
 pub use listen::{Endpoint, ListenError, Listener};
+pub use replication::{Link, LinkError, Shipper, Wire, receive_log};

@@ -74,9 +74,11 @@ impl Listener {
 
     pub fn listen(&self) -> Result<Arc<OwnedFd>, ListenError> {
         let socket = self.socket.listen(BACKLOG).and_then(|()| self.socket.try_clone());
-        socket
-            .map(|socket| Arc::new(socket.into()))
-            .map_err(|source| ListenError { endpoint: self.endpoint.clone(), source })
+        socket.map(|socket| Arc::new(socket.into())).map_err(|source| self.error(source))
+    }
+
+    pub fn error(&self, source: io::Error) -> ListenError {
+        ListenError { endpoint: self.endpoint.clone(), source }
     }
 }
 

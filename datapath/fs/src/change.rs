@@ -102,7 +102,8 @@ impl Change {
 
     pub fn apply(self, shard: &mut Shard, frames: &[FrameRef], placed: Placed, usage: &mut Usage) {
         let ino = self.ino;
-        let slot = shard.change_inode(ino, placed.end);
+        shard.applying = placed.end;
+        let slot = shard.change_inode(ino);
         match self.edit {
             Edit::Create { attrs, target } => {
                 usage.add(&attrs);

@@ -45,8 +45,8 @@ pub struct Filesystem {
     keys: Arc<KeyRing>,
     options: FsOptions,
     next_ino: AtomicU64,
-    used_bytes: AtomicU64,
-    used_inodes: AtomicU64,
+    pub(crate) used_bytes: AtomicU64,
+    pub(crate) used_inodes: AtomicU64,
     pub(crate) freed_bytes: AtomicU64,
     /// Held from the quota check until the growth is counted, so that two cores cannot both take the last bytes.
     growing: Mutex<()>,
@@ -213,32 +213,6 @@ impl Filesystem {
         result
     }
 
-    /// Starts reading the inodes that `records` change, so that their replay need not wait for one after another.
-    pub fn prefetch(&self, cx: &mut Context, records: &[ScannedRecord<Body>]) {
-        for change in records.iter().flat_map(|record| &record.body.changes) {
-            let _stall = Txn::run(self, cx, |txn| txn.stored_inode(change.ino).map(drop));
-            cx.pins.clear();
-        }
-    }
-
-    /// Applies a record from the log of an earlier run.
-    pub async fn replay(&self, cx: &mut Context, mut record: ScannedRecord<Body>) -> std::result::Result<(), Errno> {
-        self.persist(cx, |cx| {
-            Txn::run(self, cx, |txn| {
-                mem::swap(&mut txn.cx.body.changes, &mut record.body.changes);
-                let prepared = txn.prepare(&record.frames);
-                match prepared {
-                    Ok(()) => drop(txn.apply(&record.frames, record.placed)),
-                    Err(_) => mem::swap(&mut txn.cx.body.changes, &mut record.body.changes),
-                }
-                prepared
-            })
-        })
-        .await?;
-        record.body.receipt.into_iter().for_each(|receipt| self.ledger.inherit(receipt));
-        Ok(())
-    }
-
     /// Gives an empty filesystem its root, in memory only: the first checkpoint stores it.
     pub async fn format(&self, cx: &mut Context) -> std::result::Result<(), Errno> {
         let now = self.clock.wall();
@@ -249,7 +223,7 @@ impl Filesystem {
         let body =
             Body { changes: [(InodeId::ROOT, root), (InodeId::CHORES, chores)].map(create).into(), receipt: None };
         let placed = zf_log::Placed { payload: Position::default(), end: Position::default() };
-        self.replay(cx, ScannedRecord { body, frames: Vec::new(), placed }).await
+        self.replay(cx, vec![ScannedRecord { body, frames: Vec::new(), placed }]).await
     }
 
     /// Repeats an attempt until it no longer stalls. This is how the control plane runs operations.

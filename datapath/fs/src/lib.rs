@@ -20,6 +20,7 @@ mod name;
 mod ops;
 mod outside;
 mod pages;
+mod replay;
 mod survey;
 mod txn;
 

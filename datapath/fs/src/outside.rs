@@ -42,6 +42,11 @@ pub trait Clock: Send + Sync {
 
     /// Time since an arbitrary start, which never goes back.
     fn monotonic(&self) -> Duration;
+
+    /// The same, but it also counts time in which the host is suspended. A leader's authority ends by this.
+    fn boot_time(&self) -> Duration {
+        self.monotonic()
+    }
 }
 
 pub struct SystemClock;
@@ -53,7 +58,15 @@ impl Clock for SystemClock {
     }
 
     fn monotonic(&self) -> Duration {
-        let now = clock_gettime(ClockId::Monotonic);
-        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+        elapsed(ClockId::Monotonic)
     }
+
+    fn boot_time(&self) -> Duration {
+        elapsed(ClockId::Boottime)
+    }
+}
+
+fn elapsed(clock: ClockId) -> Duration {
+    let now = clock_gettime(clock);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use aws_lc_rs::aead::{AES_256_GCM, LessSafeKey, Nonce, UnboundKey};
-use aws_lc_rs::hkdf;
+use aws_lc_rs::{hkdf, hmac};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -22,12 +22,20 @@ pub struct MasterKey(pub Zeroizing<[u8; 32]>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Salt(pub [u8; 16]);
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Signature(pub [u8; 32]);
+
 /// What a derived key protects.
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     Log,
     Index,
     Table,
+    /// A connection between the nodes of a pair.
+    Peer,
+    /// The word of a witness that a server has exited.
+    Witness,
+    Marker,
 }
 
 impl MasterKey {
@@ -37,6 +45,9 @@ impl MasterKey {
             Purpose::Log => b"zerofs-fast log",
             Purpose::Index => b"zerofs-fast index",
             Purpose::Table => b"zerofs-fast table",
+            Purpose::Peer => b"zerofs-fast peer",
+            Purpose::Witness => b"zerofs-fast witness",
+            Purpose::Marker => b"zerofs-fast marker",
         };
         let mut key = Zeroizing::new([0; 32]);
         hkdf::Salt::new(hkdf::HKDF_SHA256, &salt.0)
@@ -45,6 +56,23 @@ impl MasterKey {
             .and_then(|material| material.fill(&mut *key))
             .expect("HKDF yields 32 bytes");
         key
+    }
+
+    /// HMAC-SHA256.
+    pub fn sign(&self, purpose: Purpose, message: &[u8]) -> Signature {
+        Signature(hmac::sign(&self.signer(purpose), message).as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+
+    pub fn has_signed(&self, purpose: Purpose, message: &[u8], signature: &Signature) -> bool {
+        hmac::verify(&self.signer(purpose), message, &signature.0).is_ok()
+    }
+
+    fn signer(&self, purpose: Purpose) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, &*self.derive(Salt([0; _]), purpose))
+    }
+
+    pub(crate) fn cipher(&self, salt: Salt, purpose: Purpose) -> LessSafeKey {
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &*self.derive(salt, purpose)).expect("the key has 32 bytes"))
     }
 }
 
@@ -79,8 +107,7 @@ impl KeyRing {
     }
 
     fn derive(&self, salt: Salt) -> LessSafeKey {
-        let key = self.master.derive(salt, Purpose::Log);
-        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &*key).expect("the key has 32 bytes"))
+        self.master.cipher(salt, Purpose::Log)
     }
 }
 

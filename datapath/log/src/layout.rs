@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut};
 
 use crate::aligned::BLOCK_LEN;
 use crate::keys::{Counter, Lane, TAG_LEN};
+use crate::log::Placed;
 use crate::position::Position;
 
 /// The version of everything that is stored.
@@ -56,6 +57,40 @@ impl RecordHeader {
         out.put_u32_le(self.payload_len);
         out.put_u64_le(self.counter.0);
         bytes
+    }
+
+    pub fn begins_with(byte: u8) -> bool {
+        matches!(byte, INLINE_RECORD | ALIGNED_RECORD)
+    }
+
+    /// Where the rest goes of a record that starts at `start`.
+    pub fn place(&self, start: Position) -> Placed {
+        let sealed_end = start + (Self::LEN + self.sealed_len as usize);
+        let payload = if self.aligned { Position(sealed_end.0.next_multiple_of(BLOCK_LEN as u64)) } else { sealed_end };
+        Placed { payload, end: payload + self.payload_len as usize }
+    }
+
+    /// Turns `head`, which is room for a header and then the metadata, into the header and the sealed metadata.
+    #[inline]
+    pub fn seal(lane: &mut Lane, head: &mut Vec<u8>, aligned: bool, payload_len: usize) {
+        let (clear, metadata) = head.split_at_mut(Self::LEN);
+        let header = Self {
+            aligned,
+            sealed_len: (metadata.len() + TAG_LEN).try_into().expect("metadata is under 4 GiB"),
+            payload_len: payload_len.try_into().expect("a payload is under 4 GiB"),
+            counter: lane.next_counter(),
+        };
+        clear.copy_from_slice(&header.encode());
+        let tag = lane.key.seal_in_place_separate_tag(header.counter.nonce(), Aad::from(&*clear), metadata);
+        head.extend_from_slice(tag.expect("GCM takes any metadata").as_ref());
+    }
+
+    /// The metadata, if `sealed` is what followed this header.
+    pub fn open(&self, key: &LessSafeKey, sealed: &[u8]) -> Option<Vec<u8>> {
+        let mut metadata = sealed.to_vec();
+        let len = key.open_in_place(self.counter.nonce(), Aad::from(self.encode()), &mut metadata).ok()?.len();
+        metadata.truncate(len);
+        Some(metadata)
     }
 
     pub fn decode(bytes: &[u8; Self::LEN]) -> Option<Self> {

@@ -2,17 +2,23 @@
 //!
 //! A [`Sealer`] turns file data into frames and metadata into a record, outside any shared lock. [`Log::append`]
 //! gives the record its [`Position`]. Whoever drives storage takes [`Batch`]es and reports them stored, which moves
-//! the [`Gate`]. After a restart, [`SegmentScan`] reads the records back. Nothing here does I/O.
+//! the [`Gate`]. After a restart, [`SegmentScan`] reads the records back. In a pair the same bytes also
+//! cross a [`Channel`] to the standby's [`Mirror`]. Nothing here does I/O.
 
 mod aligned;
 mod bell;
+mod channel;
 mod compress;
 mod encode;
+mod excerpt;
 mod frame;
 mod gate;
 mod keys;
+mod latency;
 mod layout;
 mod log;
+mod mirror;
+mod pieces;
 mod position;
 mod scan;
 mod seal;
@@ -22,13 +28,17 @@ mod window;
 
 pub use aligned::{BLOCK_LEN, aligned_buffer};
 pub use bell::{Bell, Rings};
+pub use channel::{Channel, ChannelError, Inbound, Outbound, Side};
 pub use compress::Compression;
 pub use encode::encode_into;
+pub use excerpt::Excerpt;
 pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
-pub use gate::{Gate, Need};
-pub use keys::{KeyRing, MasterKey, Purpose, Salt};
+pub use gate::{Authority, Gate, Need};
+pub use keys::{KeyRing, MasterKey, Purpose, Salt, Signature};
+pub use latency::Latencies;
 pub use layout::{FORMAT_VERSION, UnknownVersion};
 pub use log::{Batch, Effect, Log, LogOptions, Placed, REMOVAL_SPACE, Refusal, Traffic};
+pub use mirror::{Accepted, Feed, Label, Mirror, MirrorError, MirrorProgress};
 pub use position::{Epoch, Position, SEGMENT_LEN, SegmentNo};
 pub use scan::{ScanError, ScannedRecord, SegmentScan};
 pub use seal::{Record, Sealer};

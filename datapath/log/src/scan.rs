@@ -3,7 +3,7 @@
 //! A batch counts only if it authenticates. Each says how far the log was durable when it was written, so a crash can
 //! explain a torn or missing batch only beyond all those positions. Anything else is corruption.
 
-use aws_lc_rs::aead::{Aad, LessSafeKey};
+use aws_lc_rs::aead::LessSafeKey;
 use serde::de::DeserializeOwned;
 
 use crate::aligned::BLOCK_LEN;
@@ -28,6 +28,13 @@ pub struct ScannedRecord<B> {
     /// Positioned relative to `placed.payload`, as they were when the record was appended.
     pub frames: Vec<FrameRef>,
     pub placed: Placed,
+}
+
+impl<B: DeserializeOwned> ScannedRecord<B> {
+    pub(crate) fn decode(metadata: &[u8], placed: Placed) -> Self {
+        let (frames, body) = postcard::from_bytes(metadata).expect("authentic metadata of this format version parses");
+        Self { body, frames, placed }
+    }
 }
 
 /// Walks the batches of one segment.
@@ -103,21 +110,17 @@ impl<'a> SegmentScan<'a> {
         offset: usize,
         tags: &mut Vec<u8>,
     ) -> Option<ScannedRecord<B>> {
-        let sealed_end = offset + RecordHeader::LEN + header.sealed_len as usize;
-        let mut sealed = self.bytes.get(offset + RecordHeader::LEN..sealed_end)?.to_vec();
+        let sealed = self.bytes.get(offset + RecordHeader::LEN..)?.get(..header.sealed_len as usize)?;
         tags.extend_from_slice(sealed.last_chunk::<TAG_LEN>()?);
-        let metadata = self.key.open_in_place(header.counter.nonce(), Aad::from(header.encode()), &mut sealed).ok()?;
-        let (frames, body): (Vec<FrameRef>, B) =
-            postcard::from_bytes(metadata).expect("authentic metadata of this format version parses");
+        let record = ScannedRecord::decode(&header.open(self.key, sealed)?, header.place(self.at(offset)));
 
-        let payload_start = if header.aligned { sealed_end.next_multiple_of(BLOCK_LEN) } else { sealed_end };
+        let payload_start = record.placed.payload.since(self.segment.start()) as usize;
         let payload = self.bytes.get(payload_start..)?.get(..header.payload_len as usize)?;
         // An object cannot be torn, so a damaged frame in one is no reason to drop the batch: only its reads fail.
-        for frame in frames.iter().filter(|_| self.kind == SegmentKind::File) {
+        for frame in record.frames.iter().filter(|_| self.kind == SegmentKind::File) {
             frame.decrypt(self.keys, payload.get(frame.position.0 as usize..)?.get(..frame.stored_len())?)?;
         }
-        let placed = Placed { payload: self.at(payload_start), end: self.at(payload_start + payload.len()) };
-        Some(ScannedRecord { body, frames, placed })
+        Some(record)
     }
 
     fn trailer(&self, offset: usize) -> Option<Trailer> {

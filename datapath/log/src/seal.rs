@@ -88,18 +88,7 @@ impl Sealer {
         head.clear();
         head.resize(RecordHeader::LEN, 0);
         encode_into(&(payload.frames(), body), &mut head);
-
-        let counter = self.lane.next_counter();
-        let (header, metadata) = head.split_at_mut(RecordHeader::LEN);
-        let fields = RecordHeader {
-            aligned: !payload.runs.is_empty(),
-            sealed_len: (metadata.len() + TAG_LEN).try_into().expect("metadata is under 4 GiB"),
-            payload_len: payload.stored_len().try_into().expect("a payload is under 4 GiB"),
-            counter,
-        };
-        header.copy_from_slice(&fields.encode());
-        let tag = self.lane.key.seal_in_place_separate_tag(counter.nonce(), Aad::from(&*header), metadata);
-        head.extend_from_slice(tag.expect("GCM takes any metadata").as_ref());
+        RecordHeader::seal(&mut self.lane, &mut head, !payload.runs.is_empty(), payload.stored_len());
         self.head = head;
         Record { head: &self.head, payload }
     }

@@ -9,8 +9,9 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 use crate::aligned::{BLOCK_LEN, aligned_blocks};
+use crate::excerpt::Opened;
 use crate::keys::{Lane, TAG_LEN};
-use crate::layout::{FORMAT_VERSION, SEGMENT_MAGIC, Trailer};
+use crate::layout::{FORMAT_VERSION, RecordHeader, SEGMENT_MAGIC, Trailer};
 use crate::log::{Batch, Placed};
 use crate::position::{Position, SEGMENT_LEN, SegmentNo};
 use crate::seal::Record;
@@ -137,12 +138,7 @@ impl Tail {
     }
 
     pub fn put(&mut self, record: &Record<'_>) -> Placed {
-        self.window.copy_in(record.head);
-        self.tags.extend_from_slice(&record.head[record.head.len() - TAG_LEN..]);
-        if !record.payload.runs.is_empty() {
-            self.window.pad_to((self.window.head().offset() as usize).next_multiple_of(BLOCK_LEN));
-        }
-        let payload = self.window.head();
+        let payload = self.put_head(record.head, !record.payload.runs.is_empty());
         self.window.copy_in(&record.payload.inline);
         record.payload.runs.iter().for_each(|run| self.window.link(run.clone()));
         let placed = Placed { payload, end: self.window.head() };
@@ -150,6 +146,28 @@ impl Tail {
             self.end_batch();
         }
         placed
+    }
+
+    /// Cuts segments where the record's first writer did.
+    pub fn put_inherited(&mut self, Opened { header, metadata, placed }: Opened, payload: &[u8]) {
+        if placed.payload.segment() != self.batch_start.segment() {
+            self.end_batch();
+        }
+        let mut head = [&[0; RecordHeader::LEN], &metadata[..]].concat();
+        RecordHeader::seal(&mut self.lane, &mut head, header.aligned, payload.len());
+        assert_eq!(self.put_head(&head, header.aligned), placed.payload, "an inherited record keeps its position");
+        self.window.copy_in(payload);
+    }
+
+    /// Returns where the payload goes.
+    #[inline]
+    fn put_head(&mut self, head: &[u8], is_aligned: bool) -> Position {
+        self.window.copy_in(head);
+        self.tags.extend_from_slice(&head[head.len() - TAG_LEN..]);
+        if is_aligned {
+            self.window.pad_to((self.window.head().offset() as usize).next_multiple_of(BLOCK_LEN));
+        }
+        self.window.head()
     }
 
     /// Closes the open batch, if it has records.
@@ -187,7 +205,7 @@ impl Tail {
         }
         let batch = self.closed[self.taken];
         self.taken += 1;
-        let mut blocks: Vec<Bytes> = self.window.pieces(batch.start, batch.end).cloned().collect();
+        let mut blocks: Vec<Bytes> = self.window.pieces(batch.start, batch.end).collect();
         blocks.extend(self.zeroes_after(batch));
         Batch { start: batch.start, blocks }
     }

@@ -1,19 +1,21 @@
 //! The newest stretch of the log, in memory. Storage is written from these very buffers, and they stay for a while
 //! afterwards, so that reading what was just written needs no I/O and cost the write nothing.
 
-use std::collections::VecDeque;
+use std::iter;
 
 use bytes::{Bytes, BytesMut};
 
 use crate::aligned::{BLOCK_LEN, aligned_buffer};
+use crate::pieces::Pieces;
 use crate::position::Position;
 
 const BUFFER_LEN: usize = 256 << 10;
+/// Sharing less than this copies it, because storage is slow to take a batch in thousands of pieces.
+const LEAST_SHARED_LEN: usize = 16 << 10;
 
 pub(crate) struct Window {
     /// Whole aligned blocks, in log order.
-    pieces: VecDeque<(Position, Bytes)>,
-    pieces_len: usize,
+    pieces: Pieces,
     /// The bytes that follow the pieces, from `open_start` on.
     open: BytesMut,
     open_start: Position,
@@ -21,7 +23,11 @@ pub(crate) struct Window {
 
 impl Window {
     pub fn new(start: Position) -> Self {
-        Self { pieces: VecDeque::new(), pieces_len: 0, open: BytesMut::new(), open_start: start }
+        Self { pieces: Pieces::default(), open: BytesMut::new(), open_start: start }
+    }
+
+    pub fn start(&self) -> Position {
+        self.pieces.start().unwrap_or(self.open_start)
     }
 
     pub fn head(&self) -> Position {
@@ -66,8 +72,7 @@ impl Window {
         assert!(blocks.len().is_multiple_of(BLOCK_LEN), "a piece is whole blocks");
         let start = self.open_start;
         self.open_start = start + blocks.len();
-        self.pieces_len += blocks.len();
-        self.pieces.push_back((start, blocks));
+        self.pieces.push(start, blocks);
     }
 
     pub fn skip_to(&mut self, start: Position) {
@@ -76,35 +81,32 @@ impl Window {
     }
 
     /// The pieces from `start` to `end`, which are both boundaries of pieces.
-    pub fn pieces(&self, start: Position, end: Position) -> impl Iterator<Item = &Bytes> {
-        let first = self.pieces.partition_point(|(at, _)| *at < start);
-        self.pieces.range(first..).take_while(move |(at, _)| *at < end).map(|(_, blocks)| blocks)
+    pub fn pieces(&self, start: Position, end: Position) -> impl Iterator<Item = Bytes> {
+        self.pieces.from(start).take_while(move |(at, _)| *at < end).map(|(_, blocks)| blocks)
+    }
+
+    /// All the bytes from `start` on.
+    pub fn share(&mut self, start: Position) -> impl Iterator<Item = (Position, Bytes)> {
+        if self.head().since(start.max(self.open_start)) >= LEAST_SHARED_LEN as u64 {
+            let blocks = self.open.split_to(self.open.len() / BLOCK_LEN * BLOCK_LEN).freeze();
+            self.push(blocks);
+        }
+        let open = self.open.get(start.since(self.open_start) as usize..).filter(|open| !open.is_empty());
+        self.pieces.from(start).chain(open.map(|open| (start.max(self.open_start), Bytes::copy_from_slice(open))))
     }
 
     /// `len` bytes at `start`, if the window still has them.
     pub fn read(&self, start: Position, len: usize) -> Option<Bytes> {
-        if start >= self.open_start {
-            return self.open.get(start.since(self.open_start) as usize..)?.get(..len).map(Bytes::copy_from_slice);
+        let front = self.pieces.read(start, len);
+        if front.len() == len {
+            return Some(front);
         }
-        let index = self.pieces.partition_point(|(at, _)| *at <= start).checked_sub(1)?;
-        let (at, piece) = &self.pieces[index];
-        let skip = start.since(*at) as usize;
-        if skip + len <= piece.len() {
-            return Some(piece.slice(skip..skip + len));
-        }
-        let front = piece.get(skip..).filter(|front| !front.is_empty())?;
-        Some([front, &self.read(start + front.len(), len - front.len())?].concat().into())
+        let skip = (start + front.len()).0.checked_sub(self.open_start.0)? as usize;
+        Some([&front, self.open.get(skip..)?.get(..len - front.len())?].concat().into())
     }
 
     /// Removes the oldest pieces below `durable` until at most `keep` bytes remain.
     pub fn trim(&mut self, durable: Position, keep: usize) -> Vec<Bytes> {
-        let mut dropped = Vec::new();
-        while self.pieces_len > keep
-            && let Some((_, blocks)) = self.pieces.pop_front_if(|(at, _)| *at < durable)
-        {
-            self.pieces_len -= blocks.len();
-            dropped.push(blocks);
-        }
-        dropped
+        iter::from_fn(|| if self.pieces.len() > keep { self.pieces.pop_below(durable) } else { None }).collect()
     }
 }

@@ -2,7 +2,10 @@
 //! fences its predecessor out, first of the index and then of the log.
 
 mod cache;
+mod follower;
+mod marker;
 mod recovery;
+mod takeover;
 mod transfers;
 
 use std::pin::pin;
@@ -13,20 +16,20 @@ use object_store::{GetOptions, ObjectStore, PutMode, UpdateVersion};
 use tokio::runtime::Handle;
 use zeroize::Zeroizing;
 use zf_bucket::{Bucket, PROBE_DIR};
-use zf_log::MasterKey;
+use zf_log::{Latencies, MasterKey};
 
 pub use self::cache::CacheOptions;
 pub(crate) use self::cache::{DiskCache, FileId};
+pub use self::follower::Follower;
+pub use self::marker::{MarkerObject, MarkerVersion};
 pub(crate) use self::recovery::{SEAL_LEN, Search, Tail};
-use self::transfers::Transfers;
+pub use self::takeover::{Fenced, Inheritance};
 use crate::error::{Result, StoreError};
 use crate::header::{self, Header};
-use crate::index::{Index, TableCache};
-use crate::opening::{Indexed, Makings};
+use crate::index::Caches;
 use crate::outside::Outside;
 use crate::place::Place;
-use crate::segments::Segments;
-use crate::volume::{Recovered, Volume, VolumeOptions};
+use crate::volume::{Start, Token, Volume, VolumeOptions};
 
 pub struct BucketOptions {
     /// Runs the uploads and downloads that clients wait for, so that no background work can delay them.
@@ -36,63 +39,66 @@ pub struct BucketOptions {
     /// Memory for parts of the index's tables.
     pub table_memory: usize,
     pub cache: Option<CacheOptions>,
+    pub upload_times: Arc<Latencies>,
 }
 
-impl Volume {
-    /// Takes the volume in `bucket` from whoever has it and recovers it, or makes a new one if the prefix is empty.
-    pub async fn in_bucket(
+/// A volume in a fit bucket, whose key is known. Whoever writes it has not been disturbed.
+pub struct Unlocked {
+    bucket: Bucket,
+    master: MasterKey,
+    cache: Option<Arc<DiskCache>>,
+    index_caches: Caches,
+    options: VolumeOptions,
+    bucket_options: BucketOptions,
+    outside: Outside,
+}
+
+impl Unlocked {
+    /// Makes a new volume if the prefix is empty.
+    pub async fn open(
         bucket: Bucket,
         password: &str,
-        options: &VolumeOptions,
+        options: VolumeOptions,
         bucket_options: BucketOptions,
-        outside: &Outside,
-    ) -> Result<Self> {
+        outside: Outside,
+    ) -> Result<Arc<Self>> {
         let place = Place::Bucket(bucket.clone());
         let header = read_header(&bucket).await?;
         let cache = bucket_options.cache.clone().and_then(|options| DiskCache::open(options, outside.disk.clone()));
         let master = match header {
             Some((header, _)) => {
                 // The probe always runs to its end, where it tidies up.
-                let (probed, key) = tokio::join!(probe(&bucket, outside), open_key(header, password, &place));
+                let (probed, key) = tokio::join!(probe(&bucket, &outside), open_key(header, password, &place));
                 probed.and(key)?
             }
-            None => create_key(&bucket, password, outside).await?,
+            None => create_key(&bucket, password, &outside).await?,
         };
+        let index_caches = Caches::new(options.index_memory).with_tables(bucket_options.table_memory, cache.clone());
+        Ok(Arc::new(Self { bucket, master, cache, index_caches, options, bucket_options, outside }))
+    }
 
-        // From here on the predecessor can store no checkpoint, so it cannot collect what we are about to replay.
-        let tables = TableCache::new(bucket_options.table_memory, cache.clone());
-        let index = Arc::new(Index::open(&place, master.clone(), Some(tables), options.index_memory, outside).await?);
-        let recovery = async {
-            let mut indexed = Indexed::read(&index.rows).await?;
-            let epoch = index.writer_epoch(indexed.last_epoch())?;
-            let tail =
-                Tail::seal(&Search { bucket: &bucket, indexed: &indexed, master: &master, index: &index.rows }).await?;
+    pub fn master(&self) -> &MasterKey {
+        &self.master
+    }
 
-            let (log, fs) = (options.log.clone(), options.fs.clone());
-            let makings = Makings { place: &place, master, index: index.clone(), log, fs, outside };
-            let fs = indexed.begin(epoch, tail.end(), makings);
-            let (objects, epochs) = (place.objects(outside)?, indexed.epochs.clone());
-            let segments = Arc::new(Segments { place: place.clone(), objects, epochs, cache });
-            let medium = Transfers::new(&bucket, segments.clone(), fs.log().clone(), index.clone(), &bucket_options)?;
-            let mut cx = fs.context();
-            tail.replay(&bucket, &fs, &mut cx, options.log.window_len).await?;
-            Self::begin(
-                Recovered { fs, cx, index: index.clone(), indexed, segments, medium: Arc::new(medium) },
-                options,
-            )
-            .await
-        };
-        match recovery.await {
-            Ok(volume) => {
-                bucket.wait_out_failures();
-                Ok(volume)
-            }
-            // Asking a store that has just failed would only delay the report.
-            Err(error @ (StoreError::Bucket(_) | StoreError::Index(_))) if bucket.is_failing() => Err(error),
-            // What looks like damage may be the work of a later writer, which has collected what it had replayed.
-            Err(_) if index.is_fenced().await => Err(StoreError::Deposed),
-            Err(error) => Err(error),
+    /// Ends the start: from now on the store's failures are waited out.
+    pub fn wait_out_failures(&self) {
+        self.bucket.wait_out_failures();
+    }
+
+    fn place(&self) -> Place {
+        Place::Bucket(self.bucket.clone())
+    }
+
+    /// Takes the volume from whoever has it and recovers it, for a server that has no peer.
+    pub async fn take(self: Arc<Self>) -> Result<Volume> {
+        if marker::exists(&self.bucket).await? {
+            return Err(StoreError::BelongsToPair(self.place().to_string()));
         }
+        let mut volume = self.clone().fence().await?.begin(Token::AsIndexed, Start::Checkpoint, None, None).await?;
+        volume.start_upkeep();
+        self.wait_out_failures();
+        Ok(volume)
     }
 }
 

@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use bytes::Bytes;
 use lru::LruCache;
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zf_bucket::Bucket;
-use zf_log::{Batch, FrameRef, Log, Position, Remote, SEGMENT_LEN, SegmentNo, Storage, Urgency};
+use zf_log::{Batch, FrameRef, Latencies, Log, Position, Remote, SEGMENT_LEN, SegmentNo, Storage, Urgency};
 
 use super::BucketOptions;
 use crate::error::Result;
@@ -43,6 +44,8 @@ struct Inner {
     segments: Arc<Segments>,
     log: Arc<Log>,
     index: Arc<Index>,
+    is_sealed: AtomicBool,
+    upload_times: Arc<Latencies>,
     memory: Arc<Semaphore>,
     /// Reading ahead takes from both, and so leaves some for the reads that clients wait for.
     ahead_memory: Arc<Semaphore>,
@@ -85,6 +88,8 @@ impl Transfers {
             segments,
             log,
             index,
+            is_sealed: AtomicBool::new(false),
+            upload_times: options.upload_times.clone(),
             memory,
             ahead_memory,
             misses,
@@ -108,14 +113,20 @@ impl Inner {
 
     async fn upload(&self, Batch { start, blocks }: Batch) {
         let (name, payload) = (self.segments.epochs.name(start.segment()), PutPayload::from_iter(blocks.clone()));
-        while !self.log.gate().is_shut() {
+        let started = Instant::now();
+        while !self.is_sealed.load(Relaxed) {
             match self.bucket.put_opts(&name.key(), payload.clone(), PutMode::Create.into()).await {
                 Ok(_) => {
                     self.log.batch_stored(start);
+                    self.upload_times.record(started.elapsed());
                     return self.keep(start, blocks);
                 }
                 // Only a successor's seal can be under a name of ours.
-                Err(Error::AlreadyExists { .. }) => self.log.gate().shut(),
+                Err(Error::AlreadyExists { .. }) => {
+                    self.log.gate().shut();
+                    self.is_sealed.store(true, Relaxed);
+                    self.log.progress.ring();
+                }
                 Err(error) => {
                     tracing::error!(
                         "cannot store {}, but will go on trying: {error}",
@@ -232,6 +243,10 @@ impl Storage for Transfers {
 impl Medium for Transfers {
     fn takes_writes(&self) -> bool {
         !self.0.bucket.is_failing()
+    }
+
+    fn is_sealed(&self) -> bool {
+        self.0.is_sealed.load(Relaxed)
     }
 
     fn room(&self) -> u64 {

@@ -9,6 +9,7 @@ mod recovery;
 use std::path::Path;
 use std::sync::Arc;
 
+use zf_config::BUCKET_SUBDIRECTORY;
 use zf_log::{MasterKey, REMOVAL_SPACE};
 
 use self::ballast::Ballast;
@@ -19,12 +20,12 @@ use crate::disk::{Disk, DiskLock};
 use crate::epochs::LOG_DIR;
 use crate::error::{Context, Result, StoreError};
 use crate::header::{self, Header};
-use crate::index::{self, Index};
+use crate::index::{self, Caches, Index};
 use crate::opening::{Indexed, Makings};
 use crate::outside::Outside;
 use crate::place::Place;
 use crate::segments::Segments;
-use crate::volume::{Recovered, Volume, VolumeOptions};
+use crate::volume::{Recovered, Start, Token, Volume, VolumeOptions};
 
 const NEW_HEADER: &str = "volume.new";
 /// Free space that is left for the index, beyond what one checkpoint may need.
@@ -40,7 +41,7 @@ impl Volume {
         let ballast = Ballast::release(disk.clone(), path.join("ballast"))?;
         [LOG_DIR, index::DIR].iter().try_for_each(|dir| disk.create_dir_durably(&path.join(dir)))?;
 
-        let index = Arc::new(Index::open(&place, master.clone(), None, options.index_memory, outside).await?);
+        let index = Arc::new(Index::open(&place, master.clone(), Caches::new(options.index_memory), outside).await?);
         let mut indexed = Indexed::read(&index.rows).await?;
         let (unindexed, epoch) = (indexed.unindexed(), index.writer_epoch(indexed.last_epoch())?);
         let stock = Stock::find(&**disk, path, unindexed, &index.rows)?;
@@ -63,7 +64,8 @@ impl Volume {
         let (objects, epochs) = (place.objects(outside)?, indexed.epochs.clone());
         let segments = Arc::new(Segments { place, objects, epochs, cache: None });
         let recovered = Recovered { fs, cx, index, indexed, segments, medium: directory.clone() };
-        let mut volume = Self::begin(recovered, options).await?;
+        let mut volume = Self::begin(recovered, Token::AsIndexed, Start::Checkpoint, options).await?;
+        volume.start_upkeep();
 
         empty_segment.map_or(Ok(()), |segment| directory.files.remove(segment))?;
         // Without even this much room the volume is still worth serving, for reads.
@@ -88,6 +90,8 @@ pub(crate) fn read_header(disk: &dyn Disk, dir: &Path) -> Result<Option<Header>>
         Header::parse(&bytes, &Place::Directory(dir.into())).map(Some)
     } else if entries.iter().all(|entry| entry.ends_with(NEW_HEADER) || entry.ends_with("lost+found")) {
         Ok(None)
+    } else if disk.exists(&dir.join(BUCKET_SUBDIRECTORY).join(header::NAME)) {
+        Err(StoreError::BelongsToPair(dir.display().to_string()))
     } else {
         Err(StoreError::NotAVolume(dir.display().to_string()))
     }

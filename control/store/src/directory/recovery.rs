@@ -66,7 +66,7 @@ pub(crate) async fn replay(
         let mut scan = SegmentScan::new(SegmentKind::File, &bytes, end.max(segment.start()), fs.keys(), epoch.epoch)
             .map_err(|source| failed(segment, source))?;
         if segment == end.segment() {
-            opening::replay(fs, cx, &mut scan).await?;
+            opening::replay(fs, cx, &mut scan, Position::default()).await?;
             end = scan.position();
         }
         scan.check_ends_at(end).map_err(|source| failed(end.segment(), source))?;

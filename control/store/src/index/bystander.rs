@@ -6,13 +6,13 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use slatedb::admin::Admin;
 use slatedb::{DbReader, DbReaderMode};
+use tokio::runtime::Handle;
 use zf_fs::{BoxFuture, Cause, IndexKey};
 use zf_log::MasterKey;
 
-use super::blocks::BlockCache;
 use super::cipher::BlockCipher;
 use super::store::{IndexStore, Role};
-use super::{DIR, Rows, TableCache, settings};
+use super::{Caches, DIR, Rows, settings};
 use crate::error::Result;
 use crate::outside::Outside;
 use crate::place::Place;
@@ -20,34 +20,41 @@ use crate::place::Place;
 pub(crate) struct Bystander {
     pub rows: Arc<Rows<DbReader>>,
     store: Arc<dyn ObjectStore>,
-    version: Option<u64>,
+    version: u64,
+    runtime: Handle,
 }
 
 impl Bystander {
     /// It sees the index as it is now. Nothing keeps a writer from deleting that.
-    pub async fn open(
-        place: &Place,
-        master: MasterKey,
-        tables: Option<TableCache>,
-        cache_memory: usize,
-        outside: &Outside,
-    ) -> Result<Self> {
+    pub async fn open(place: &Place, master: MasterKey, caches: Caches, outside: &Outside) -> Result<Self> {
         let cipher = Arc::new(BlockCipher::new(master, outside.entropy.salt()));
-        let store = IndexStore::new(place, cipher.clone(), tables, outside)?.acting_as(Role::Reader);
-        let version = version(&store).await?;
+        let store = IndexStore::new(place, cipher.clone(), caches.tables, outside)?.acting_as(Role::Reader);
         let db = DbReader::builder(DIR, store.clone())
             .with_reader_mode(DbReaderMode::FollowLatest)
             .with_options(settings::bystander())
             .with_block_transformer(cipher)
-            .with_db_cache(Arc::new(BlockCache::new(cache_memory)), 0)
+            .with_db_cache(caches.blocks, 0)
             .build()
             .await?;
-        Ok(Self { rows: Arc::new(Rows::new(db, place)), store, version })
+        Ok(Self {
+            version: db.manifest().id(),
+            rows: Arc::new(Rows::new(db, place)),
+            store,
+            runtime: Handle::current(),
+        })
     }
 
     /// Whether somebody has written the index since it was opened.
     pub async fn has_changed(&self) -> bool {
-        version(&self.store).await.is_ok_and(|version| version != self.version)
+        version(&self.store).await.is_ok_and(|version| version != Some(self.version))
+    }
+}
+
+impl Drop for Bystander {
+    fn drop(&mut self) {
+        // It has written nothing, so there is nothing that could fail to be stored.
+        let rows = self.rows.clone();
+        self.runtime.spawn(async move { drop(rows.db.close().await) });
     }
 }
 

@@ -34,7 +34,8 @@ use self::cipher::BlockCipher;
 use self::clock::IndexClock;
 pub(crate) use self::rows::{Head, Rows, Tables};
 use self::store::{IndexStore, Role};
-pub(crate) use self::tables::TableCache;
+use self::tables::TableCache;
+use crate::bucket::DiskCache;
 use crate::epochs::EpochStart;
 use crate::error::{Result, StoreError};
 use crate::outside::Outside;
@@ -50,6 +51,24 @@ const COMPACTOR_REST: Duration = Duration::from_secs(5);
 const WARM_TABLES: usize = 96;
 const WARMERS: usize = 32;
 
+/// What is kept of the index's tables. They never change, so a standby's readers leave it warm for the writer.
+#[derive(Clone)]
+pub(crate) struct Caches {
+    blocks: Arc<BlockCache>,
+    tables: Option<Arc<TableCache>>,
+}
+
+impl Caches {
+    pub fn new(block_memory: usize) -> Self {
+        Self { blocks: Arc::new(BlockCache::new(block_memory)), tables: None }
+    }
+
+    /// For a bucket.
+    pub fn with_tables(self, memory: usize, disk: Option<Arc<DiskCache>>) -> Self {
+        Self { tables: Some(Arc::new(TableCache::new(memory, disk))), ..self }
+    }
+}
+
 pub(crate) struct Index {
     pub rows: Rows<Db>,
     store: IndexStore,
@@ -64,15 +83,9 @@ pub(crate) struct Index {
 
 impl Index {
     /// Opening raises the writer epoch, after which no earlier writer can store a checkpoint.
-    pub async fn open(
-        place: &Place,
-        master: MasterKey,
-        tables: Option<TableCache>,
-        cache_memory: usize,
-        outside: &Outside,
-    ) -> Result<Self> {
+    pub async fn open(place: &Place, master: MasterKey, caches: Caches, outside: &Outside) -> Result<Self> {
         let cipher = Arc::new(BlockCipher::new(master, outside.entropy.salt()));
-        let store = IndexStore::new(place, cipher.clone(), tables, outside)?;
+        let store = IndexStore::new(place, cipher.clone(), caches.tables, outside)?;
         let manifest = Admin::builder(DIR, store.acting_as(Role::Reader)).build().read_manifest(None).await?;
         let last_write = manifest.map(|manifest| manifest.last_l0_clock_tick());
         let clock = Arc::new(IndexClock::new(outside.clock.wall(), last_write, store.activity.clone()));
@@ -84,7 +97,7 @@ impl Index {
             .with_sst_block_size(settings::BLOCK_SIZE)
             .with_block_transformer(cipher.clone())
             .with_system_clock(clock.clone())
-            .with_db_cache(Arc::new(BlockCache::new(cache_memory)), 0)
+            .with_db_cache(caches.blocks, 0)
             .with_block_cache_policy(policy)
             .with_seed(seed)
             .build()

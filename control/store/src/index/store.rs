@@ -58,10 +58,10 @@ impl IndexStore {
     pub fn new(
         place: &Place,
         cipher: Arc<BlockCipher>,
-        tables: Option<TableCache>,
+        tables: Option<Arc<TableCache>>,
         outside: &Outside,
     ) -> crate::error::Result<Self> {
-        let (inner, tables) = (place.objects(outside)?, tables.map(Arc::new));
+        let inner = place.objects(outside)?;
         let updating = matches!(place, Place::Directory(_)).then(Arc::default);
         Ok(Self {
             inner,

@@ -143,11 +143,11 @@ impl Connection {
     }
 
     /// What to send now, if anything.
-    pub fn take_output(&mut self) -> Option<Vec<Bytes>> {
+    pub fn take_output(&mut self, may_answer: bool) -> Option<Vec<Bytes>> {
         if self.state == State::Broken {
             self.requests.outbox.discard();
         }
-        self.requests.outbox.take()
+        if may_answer { self.requests.outbox.take() } else { None }
     }
 
     /// A buffer to receive into, if the socket should be read now. Also returns memory that is no longer used.

@@ -207,7 +207,7 @@ impl Requests {
             return Ok(None);
         }
         if !admitted {
-            worker.shared.log.want_durable(depends_on);
+            worker.shared.log.want(need);
         }
         let mut parts = vec![Bytes::copy_from_slice(&self.outbox.tail[start..])];
         self.outbox.tail.truncate(start);

@@ -12,7 +12,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use compio_buf::{BufResult, IntoInner, IoBuf, Slice};
 use compio_driver::op::{
-    Accept, CurrentDir, Mode, OFlags, OpenFile, ReadAt, Recv, RecvFlags, SendFlags, SendVectored, WriteVectoredAt,
+    Accept, CurrentDir, Mode, OFlags, OpenFile, ReadAt, Recv, RecvFlags, SendFlags, SendVectored, SendVectoredZc,
+    WriteVectoredAt,
 };
 use compio_driver::{DriverType, Key, OpCode, Proactor, PushEntry};
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ use super::{Done, FileMode, Op, Ring, Token};
 const RING_ENTRIES: u32 = 1024;
 
 type Fd = Arc<OwnedFd>;
+type SendInPlace = SendVectoredZc<Vec<Bytes>, Fd>;
 
 pub struct CompioRing {
     proactor: Proactor,
@@ -40,6 +42,8 @@ enum Running {
     Accept(Key<Accept<Fd>>),
     Receive(Key<Recv<Slice<BytesMut>, Fd>>),
     Send(Key<SendVectored<Vec<Bytes>, Fd>>),
+    /// With its result, once that has come.
+    SendInPlace(Key<SendInPlace>, Option<io::Result<usize>>),
     Open(Key<OpenFile<CurrentDir>>),
     Read(Key<ReadAt<Slice<BytesMut>, Fd>>),
     Write(Key<WriteVectoredAt<Vec<Bytes>, Fd>>),
@@ -105,6 +109,24 @@ impl CompioRing {
         op.done(result)
     }
 
+    /// The kernel reports first how much it has sent, and then that it is done with the buffers.
+    fn finish_in_place(
+        &mut self,
+        token: Token,
+        key: Key<SendInPlace>,
+        sent: Option<io::Result<usize>>,
+    ) -> Option<Done<Fd>> {
+        let sent = sent.or_else(|| self.proactor.pop_multishot(&key).map(|first| first.0));
+        match self.proactor.pop(key) {
+            PushEntry::Ready(BufResult(last, op)) => Some(op.done(sent.unwrap_or(last))),
+            PushEntry::Pending(key) => {
+                // The slab hands out the slot that was freed last, whose waker the operation still has.
+                self.running.insert((token, Running::SendInPlace(key, sent)));
+                None
+            }
+        }
+    }
+
     /// epoll needs sockets that do not block, while older kernels make io_uring fail on such a listener.
     fn prepare(&self, socket: &Fd) {
         if self.proactor.driver_type().is_polling() {
@@ -128,6 +150,11 @@ impl Ring for CompioRing {
             }
             Op::Send { socket, parts } => {
                 self.start(token, SendVectored::new(socket, parts, SendFlags::NOSIGNAL), Running::Send);
+            }
+            Op::SendInPlace { socket, parts } => {
+                self.start(token, SendInPlace::new(socket, parts, SendFlags::NOSIGNAL), |key| {
+                    Running::SendInPlace(key, None)
+                });
             }
             Op::Open { path, mode } => {
                 let path = CString::new(path.into_os_string().into_vec()).expect("the volume's path has no NUL");
@@ -160,18 +187,21 @@ impl Ring for CompioRing {
         done.append(&mut self.done);
         let mut completed = mem::take(&mut *self.completed.lock());
         for slot in completed.drain(..) {
-            let (token, running) = self.running.remove(slot);
-            done.push((
-                token,
-                match running {
-                    Running::Accept(key) => self.finish(key),
-                    Running::Receive(key) => self.finish(key),
-                    Running::Send(key) => self.finish(key),
-                    Running::Open(key) => self.finish(key),
-                    Running::Read(key) => self.finish(key),
-                    Running::Write(key) => self.finish(key),
+            // A send in place wakes twice, and may have been finished on the first.
+            let Some((token, running)) = self.running.try_remove(slot) else { continue };
+            let completion = match running {
+                Running::Accept(key) => self.finish(key),
+                Running::Receive(key) => self.finish(key),
+                Running::Send(key) => self.finish(key),
+                Running::SendInPlace(key, sent) => match self.finish_in_place(token, key, sent) {
+                    Some(completion) => completion,
+                    None => continue,
                 },
-            ));
+                Running::Open(key) => self.finish(key),
+                Running::Read(key) => self.finish(key),
+                Running::Write(key) => self.finish(key),
+            };
+            done.push((token, completion));
         }
         *self.completed.lock() = completed;
         for (token, completion) in done {
@@ -218,6 +248,12 @@ impl Completes for Recv<Slice<BytesMut>, Fd> {
 }
 
 impl Completes for SendVectored<Vec<Bytes>, Fd> {
+    fn done(self, result: io::Result<usize>) -> Done<Fd> {
+        Done::Sent(result, self.into_inner())
+    }
+}
+
+impl Completes for SendInPlace {
     fn done(self, result: io::Result<usize>) -> Done<Fd> {
         Done::Sent(result, self.into_inner())
     }

@@ -42,6 +42,11 @@ pub enum Op<H> {
         socket: H,
         parts: Vec<Bytes>,
     },
+    /// Like `Send`, but the network card may read the parts where they lie. It completes once the peer has them.
+    SendInPlace {
+        socket: H,
+        parts: Vec<Bytes>,
+    },
     Open {
         path: PathBuf,
         mode: FileMode,
@@ -76,7 +81,7 @@ const MAX_PARTS: usize = 1024;
 /// One core's way to the outside.
 pub trait Ring {
     /// A listener, socket or file. It works on any core's ring, and closes when its last clone is dropped.
-    type Handle: Clone + Send + 'static;
+    type Handle: Clone + Send + Sync + 'static;
 
     /// The operation starts no later than the next `wait`.
     fn submit(&mut self, token: Token, op: Op<Self::Handle>);

@@ -1,4 +1,4 @@
-//! Requests on byte-range locks. The server never waits for a lock: clients poll.
+//! Requests on byte-range locks. The server never waits for a lock to become free: clients poll.
 
 use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Result};
 use zf_wire::consts::lock;
@@ -7,6 +7,7 @@ use zf_wire::{Fid, Lock, Reply, Str};
 use super::fids::{FidState, Mode};
 use super::{Call, Session};
 use crate::engine::Shared;
+use crate::lock_grace::Replay;
 
 /// It is only reported to other clients, so a longer one is cut.
 const MAX_CLIENT_ID_LEN: usize = 128;
@@ -21,6 +22,9 @@ impl Session {
         range: &Lock<'_>,
     ) -> Result<Reply<'static>> {
         let (wanted, table) = (self.range_lock(fid, kind, range)?, &call.shared().locks);
+        if kind != lock::UNLOCK && self.replay != Replay::Underway {
+            call.shared().lock_grace.wait()?;
+        }
         let state = self.fids.get_mut(fid)?;
         let result = match &mut state.mode {
             _ if kind == lock::UNLOCK => table.unlock(state.ino, wanted.owner, wanted.first, wanted.last),
@@ -39,6 +43,7 @@ impl Session {
     pub(super) fn getlock(&self, call: &mut Call<'_>, fid: Fid, kind: u8, range: &Lock<'_>) -> Result<()> {
         // v9fs asks with the type "unlock", whatever its caller wanted, so that tests for any lock.
         let wanted = self.range_lock(fid, kind, range)?;
+        call.shared().lock_grace.wait()?;
         let Some(held) = call.shared().locks.blocker(self.fids.get(fid)?.ino, &wanted) else {
             let free = Lock { proc_id: 0, client_id: Str(&[]), ..*range };
             return call.reply(&Reply::Getlock { kind: lock::UNLOCK, lock: free });

@@ -21,6 +21,7 @@ use self::convert::{device_node, qid};
 use self::fids::Fids;
 pub(crate) use self::listing::MAX_LISTING_LEN;
 use crate::engine::Shared;
+use crate::lock_grace::Replay;
 
 pub(crate) struct Session {
     /// Tells this connection's locks from those of others.
@@ -29,6 +30,7 @@ pub(crate) struct Session {
     dialect: Option<Dialect>,
     msize: u32,
     fids: Fids,
+    replay: Replay,
 }
 
 impl Session {
@@ -36,7 +38,7 @@ impl Session {
     const FLUSH_KIND: u8 = 108;
 
     pub fn new(id: u64) -> Self {
-        Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default() }
+        Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default(), replay: Replay::NotBegun }
     }
 
     pub fn dialect(&self) -> Option<Dialect> {
@@ -63,6 +65,7 @@ impl Session {
     #[inline]
     pub fn run(&mut self, call: &mut Call<'_>, request: &Request<'_>) -> Result<()> {
         use Request::*;
+        self.replay = self.replay.after(request);
         let reply = match *request {
             Version { msize, version } => self.version(call, msize, version.0)?,
             Auth { .. } => return Err(Errno::NOSYS.into()),

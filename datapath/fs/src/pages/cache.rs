@@ -81,6 +81,16 @@ impl Cache {
         self.evict();
     }
 
+    /// Takes over the pages of a cache that follows the same checkpoint. This one must be unused.
+    pub fn adopt(&self, other: &Self) {
+        assert_eq!(self.indexed(), other.indexed());
+        for number in ShardNo::all() {
+            let shard = other.lock(number).take_pages();
+            self.weight.fetch_add(shard.weight() as isize - shard.growth, Ordering::Relaxed);
+            *self.lock(number) = shard;
+        }
+    }
+
     /// Has the control plane read a page that its shard has marked as loading.
     pub fn start_fill(self: &Arc<Self>, key: PageKey) {
         let cache = self.clone();

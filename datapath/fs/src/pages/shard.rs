@@ -37,6 +37,8 @@ pub(crate) struct Shard {
     pub handles: HashMap<InodeId, u32>,
 
     generation: Generation,
+    /// The end of the record that is being applied.
+    pub applying: Position,
     /// The pages changed in this generation.
     dirty: Vec<PageKey>,
     /// The weight of pages that have joined `dirty` since this was last taken.
@@ -56,7 +58,7 @@ struct Slot {
     dirtied: Generation,
     /// Whether the page has changes that no checkpoint has copied yet.
     uncaptured: bool,
-    /// For a page of inodes, the end of the newest record that changed anything of theirs.
+    /// The end of the newest record that changed the page, or for a page of inodes anything of theirs.
     changed_at: Position,
 }
 
@@ -115,6 +117,7 @@ impl Shard {
 
     fn slot_mut(&mut self, key: PageKey) -> &mut Slot {
         let slot = self.slots.get_mut(&key).expect("a page is read before it is changed");
+        slot.changed_at = self.applying;
         if slot.dirtied != self.generation {
             if slot.uncaptured {
                 // The running checkpoint has not come to this page yet, and needs it as it is now.
@@ -132,13 +135,12 @@ impl Shard {
     }
 
     pub(super) fn inode_mut(&mut self, ino: InodeId) -> &mut Inode {
-        self.change_inode(ino, Position::default()).as_mut().expect("a tree's inode exists")
+        self.change_inode(ino).as_mut().expect("a tree's inode exists")
     }
 
-    /// The inode's place in its page, for the record that ends at `position` to change.
-    pub fn change_inode(&mut self, ino: InodeId, position: Position) -> &mut Option<Box<Inode>> {
+    /// The inode's place in its page.
+    pub fn change_inode(&mut self, ino: InodeId) -> &mut Option<Box<Inode>> {
         let slot = self.slot_mut(PageKey::of_inode(ino));
-        slot.changed_at = slot.changed_at.max(position);
         let Page::Inodes(inodes) = &mut slot.page else { unreachable!("the key names a page of inodes") };
         &mut inodes[(ino.0 % INODES_PER_PAGE) as usize]
     }
@@ -200,6 +202,29 @@ impl Shard {
             }
         }
         mem::take(&mut self.captured)
+    }
+
+    /// On a standby: the leader's checkpoint at `position` holds every page that has not changed since. The others now
+    /// belong to generation `next`.
+    pub fn follow_checkpoint(&mut self, position: Position, next: Generation) {
+        self.generation = next;
+        self.dirty.retain(|key| {
+            let slot = self.slots.get_mut(key).expect("a dirty page stays resident");
+            self.growth += slot.reweigh();
+            slot.uncaptured = slot.changed_at > position;
+            slot.dirtied = if slot.uncaptured { next } else { Generation::default() };
+            slot.uncaptured
+        });
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.slots.values().map(|slot| slot.weight).sum()
+    }
+
+    /// Takes all but the fills in flight, which end in the shard that began them.
+    pub(super) fn take_pages(&mut self) -> Self {
+        let loading = mem::take(&mut self.loading);
+        mem::replace(self, Self { loading, ..Self::default() })
     }
 
     /// Moves the clock's hand a little, and returns the evicted pages for dropping outside the lock.

@@ -4,6 +4,8 @@
 //! retries, which are rare, ever look there. A retry without a receipt never took effect, so it is executed, and its
 //! id is remembered so that the original, should it still turn up, looks everywhere too.
 
+mod inherit;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -14,7 +16,7 @@ use fastbloom::BloomFilter;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use zf_log::{Log, encode_into};
+use zf_log::{Log, SegmentNo, encode_into};
 
 use crate::attrs::Stat;
 use crate::checkpoint::Generation;
@@ -102,6 +104,8 @@ pub(crate) struct Shard {
 pub(crate) struct Chunk {
     receipts: Vec<u8>,
     offsets: HashMap<OpId, u32>,
+    /// Where the receipts begin that were replayed from each segment.
+    segments: Vec<(SegmentNo, u32)>,
 }
 
 struct Spilled {
@@ -143,6 +147,10 @@ fn shard_of(id: OpId) -> usize {
     usize::from(id.0.into_iter().fold(0, |all, byte| all ^ byte)) % SHARDS
 }
 
+fn filter_of<'a>(ids: impl ExactSizeIterator<Item = &'a OpId>) -> BloomFilter {
+    BloomFilter::with_num_bits(ids.len().max(1) * FILTER_BITS_PER_RECEIPT).seed(&0).items(ids)
+}
+
 fn chunk_key(generation: Generation, shard: usize) -> IndexKey {
     IndexKey::new(b'R', generation.0, shard as u64)
 }
@@ -169,10 +177,6 @@ impl Ledger {
 
     pub fn lock(&self, operation: Operation) -> LockedLedger<'_> {
         LockedLedger { ledger: self, shard: self.shards[shard_of(operation.id)].lock(), operation }
-    }
-
-    pub fn inherit(&self, receipt: Receipt) {
-        self.shards[shard_of(receipt.id)].lock().open.push(&receipt);
     }
 
     /// Keeps the current second from counting.
@@ -228,15 +232,10 @@ impl Ledger {
             if ids.len() == 0 {
                 continue;
             }
-            let filter = BloomFilter::with_num_bits(ids.len() * FILTER_BITS_PER_RECEIPT).seed(&0).items(ids);
+            let filter = Some(filter_of(ids));
             let mut shard = shard.lock();
             shard.closing = Arc::default();
-            shard.spilled.push_back(Spilled { generation, expiry, filter: Some(filter) });
-            let mut memory = 0;
-            for chunk in shard.spilled.iter_mut().rev() {
-                memory += chunk.filter.as_ref().map_or(0, |filter| filter.num_bits() / 8);
-                chunk.filter.take_if(|_| memory > self.filter_memory_per_shard);
-            }
+            shard.add_spilled(Spilled { generation, expiry, filter }, self.filter_memory_per_shard);
         }
     }
 
@@ -275,6 +274,16 @@ async fn search_chunks(
 }
 
 impl Shard {
+    /// The oldest filters go if all take more than `filter_memory`.
+    fn add_spilled(&mut self, chunk: Spilled, filter_memory: usize) {
+        self.spilled.push_back(chunk);
+        let mut memory = 0;
+        for chunk in self.spilled.iter_mut().rev() {
+            memory += chunk.filter.as_ref().map_or(0, |filter| filter.num_bits() / 8);
+            chunk.filter.take_if(|_| memory > filter_memory);
+        }
+    }
+
     pub fn end_generation(&mut self) {
         assert!(self.closing.offsets.is_empty(), "checkpoints run one at a time");
         self.closing = Arc::new(mem::take(&mut self.open));

@@ -3,6 +3,8 @@
 //! A record goes into a file only if disk space is already set aside for it, so a full disk refuses writes and never
 //! loses one. The last segment that has been set aside is kept for making room: for repacking, and its end for removals.
 
+mod pair;
+
 use std::mem;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -13,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::aligned::BLOCK_LEN;
 use crate::bell::Bell;
-use crate::gate::Gate;
+use crate::gate::{Gate, Need};
 use crate::keys::KeyRing;
 use crate::position::{Position, SEGMENT_LEN, SegmentNo};
 use crate::seal::Record;
@@ -43,6 +45,7 @@ pub struct Log {
     options: LogOptions,
     /// The end of the newest record.
     newest: AtomicU64,
+    end: AtomicU64,
     /// The bytes of all records so far. Positions do not tell, since they skip the unused end of each segment.
     appended: AtomicU64,
     /// Lets cores ask [`Log::next_batch`] on every turn without taking the lock.
@@ -133,6 +136,7 @@ impl Log {
             removals_end: start,
         };
         Self {
+            end: AtomicU64::new(state.tail.window.head().0),
             state: Mutex::new(state),
             gate: Gate::new(start, options.sync_writes),
             kind,
@@ -220,6 +224,13 @@ impl Log {
     /// Stored bytes that are recent enough to be in memory. All others are in storage.
     pub fn read_recent(&self, start: Position, len: usize) -> Option<Bytes> {
         self.state.lock().tail.window.read(start, len)
+    }
+
+    /// Has storage do its part in meeting `need`, if it has one.
+    pub fn want(&self, need: Need) {
+        if let Some(position) = self.gate.needs_durable(need) {
+            self.want_durable(position);
+        }
     }
 
     /// Asks for the records up to `position` to be made durable. The caller must go on to call `next_batch`.
@@ -312,7 +323,9 @@ impl Log {
         mem::take(&mut self.state.lock().tail.finished)
     }
 
+    /// Publishes what cores look at on every turn. Returns whether a batch is due.
     fn note_due(&self, state: &State) -> bool {
+        self.end.store(state.tail.window.head().0, Ordering::Release);
         let is_due = state.tail.is_due();
         // Every core polls this flag, so it is written only when it changes.
         if self.batch_due.load(Ordering::Relaxed) != is_due {
@@ -321,7 +334,8 @@ impl Log {
         is_due
     }
 
-    fn wake_writer(&self) {
+    /// For a thread that has given the cores something to do.
+    pub fn wake_writer(&self) {
         self.writer.get().into_iter().for_each(Waker::wake_by_ref);
     }
 }

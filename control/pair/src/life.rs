@@ -1,0 +1,292 @@
+//! A node's life: it waits, takes over, serves, and leaves.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use zf_admin::Subject;
+use zf_engine::ring::Ring;
+use zf_engine::{Engine, Farewell, Shipper, receive_log};
+use zf_fs::Cause;
+use zf_ha::{Action, Leadership, Lineage, Moment, Node, POLICY, Retirement, Stage, Stance};
+use zf_log::Bell;
+use zf_store::{Fenced, Inheritance, Outside, StoreError, Unlocked, Volume};
+
+use crate::decide::decide;
+use crate::error::PairError;
+use crate::heartbeat::{introduce, keep_beating};
+use crate::link::Linker;
+use crate::listener::{Receive, listen, listen_on};
+use crate::seat::Seat;
+use crate::state::{Leading, Shared, State, Verdict};
+use crate::witness::Witness;
+
+/// A client gives its probe this long. One that has connected within this time of a takeover is let in at once.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long `switchover` waits for the other node to serve.
+const SWITCHOVER_PATIENCE: Duration = Duration::from_secs(45);
+
+pub type Socket = Arc<OwnedFd>;
+
+/// The server's side towards its clients.
+pub trait Host {
+    /// From here on connections wait in the kernel's queue, instead of being refused.
+    fn open_doors(&self) -> Result<(), Cause>;
+
+    fn serve(&self, volume: &Volume, shipper: Arc<Shipper<Socket>>, lock_grace: Duration) -> Result<Engine, Cause>;
+}
+
+pub struct PairOptions {
+    /// For the marker and the peer. Nothing else may run there.
+    pub lease: Handle,
+    /// For the part of the leader's log that is durable, but that the standby has yet to apply.
+    pub mirror_memory: usize,
+}
+
+/// What the process is to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    End,
+    /// It has handed over, and is to be the standby.
+    StartAgain,
+}
+
+pub struct Pair {
+    shared: Arc<Shared>,
+    peer: Option<String>,
+    lease: Handle,
+    tasks: JoinSet<()>,
+    duties: mpsc::UnboundedReceiver<Action>,
+    switchovers: mpsc::Receiver<Verdict>,
+    witness: Option<Witness>,
+}
+
+impl Pair {
+    /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
+    pub async fn join<R: Ring<Handle = Socket>>(
+        Seat { settings, peer }: Seat,
+        volume: Arc<Unlocked>,
+        PairOptions { lease, mirror_memory }: PairOptions,
+        outside: Outside,
+        new_ring: impl Fn() -> std::io::Result<R> + Send + Sync + 'static,
+    ) -> Result<Self, PairError> {
+        // While failures are still reported, and not waited out.
+        volume.marker()?.read().await?;
+        volume.wait_out_failures();
+
+        let ((switchovers_in, switchovers), (duties_in, duties)) = (mpsc::channel(1), mpsc::unbounded_channel());
+        let shared = Arc::new(Shared {
+            me: settings.me.clone(),
+            state: Mutex::new(State::new(Node::new(settings, &POLICY, Moment(outside.clock.boot_time())))),
+            changed: Bell::default(),
+            switchovers: switchovers_in,
+            marker_times: Default::default(),
+            round_trips: Default::default(),
+            bulk: Handle::current(),
+            mirror_memory,
+            volume,
+            outside,
+        });
+        let (mut tasks, mut witness) = (JoinSet::new(), None);
+        if let Some((port, peer)) = &peer {
+            let clock = shared.outside.clock.clone();
+            let receive: Receive = Arc::new(move |wire, mirror, feed| {
+                new_ring().map_or_else(Into::into, |ring| receive_log(ring, wire, mirror, feed, &*clock))
+            });
+            tasks.spawn_on(listen(shared.clone(), listen_on(port, &lease)?, receive), &lease);
+            introduce(&shared, peer).await.map_err(|source| PairError::Mismatch { peer: peer.clone(), source })?;
+            witness =
+                Some(Witness::summon(peer, shared.volume.master(), shared.me.incarnation).map_err(PairError::Witness)?);
+            tasks.spawn_on(keep_beating(shared.clone(), peer.clone()), &lease);
+        }
+        tasks.spawn_on(decide(shared.clone(), shared.volume.marker()?, duties_in), &lease);
+        Ok(Self { shared, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
+    }
+
+    pub fn subject(&self) -> Arc<dyn Subject> {
+        self.shared.clone()
+    }
+
+    /// `stop` returns once the operator has asked for the end, and at once from then on.
+    pub async fn run(mut self, host: &impl Host, stop: impl AsyncFn()) -> Result<Exit, PairError> {
+        let shared = self.shared.clone();
+        let mut volume = tokio::select! {
+            volume = self.take_over(host) => volume?,
+            reason = shared.retired() => return Err(reason.into()),
+            () = async { stop().await; shared.step_aside().await } => return Ok(Exit::End),
+        };
+        let engine = self.serve(host, &mut volume)?;
+
+        let (mut failure, mut switchover) = (None, None);
+        tokio::select! {
+            biased;
+            _ = shared.retired() => {}
+            error = volume.failure() => failure = Some(error),
+            () = stop() => {}
+            verdict = self.switchovers.recv() => switchover = verdict,
+        }
+        tracing::info!("stopping");
+        let left = self.leave(volume, engine).await;
+        let Some(verdict) = switchover else {
+            return left.and(failure.map_or(Ok(Exit::End), |failure| Err(failure.into())));
+        };
+        left?;
+        self.report_switchover(verdict).await;
+        self.witness.into_iter().for_each(Witness::dismiss);
+        Ok(Exit::StartAgain)
+    }
+
+    /// Returns once this node is active, and has seen that in the marker.
+    async fn take_over(&mut self, host: &impl Host) -> Result<Volume, PairError> {
+        let shared = &*self.shared;
+        let is_imminent = |state: &State, now: Moment| match state.node.stage() {
+            Stage::Claiming { until } => until.since(now) < PROBE_PATIENCE,
+            stage => stage == Stage::Opening,
+        };
+        shared.until(|state, now| is_imminent(state, now).then_some(())).await;
+        host.open_doors()?;
+
+        let (mut fenced, mut volume, mut started) = (None, None, None);
+        loop {
+            let done = match self.duties.recv().await.expect("the node decides for as long as it lives") {
+                Action::Fence => {
+                    started.get_or_insert_with(Instant::now);
+                    shared
+                        .volume
+                        .clone()
+                        .fence()
+                        .await
+                        .map(|done| fenced = Some(done))
+                        .map(|()| shared.tell(|state, _| state.node.fenced()))
+                }
+                Action::Recover(lineage) => shared
+                    .recover(fenced.take().expect("fencing comes first"), lineage)
+                    .await
+                    .map(|done| volume = Some(done)),
+                Action::Serve => break,
+                action => unreachable!("{action:?} is not passed on"),
+            };
+            match done {
+                Err(StoreError::Deposed) => shared.tell(|state, _| state.node.opening_was_fenced()),
+                done => done?,
+            }
+        }
+        let (volume, started) = volume.zip(started).expect("recovery comes first");
+        tracing::info!(
+            "leading in epoch {} with token {}, after {:.1?}",
+            volume.epoch(),
+            volume.token(),
+            started.elapsed()
+        );
+        Ok(volume)
+    }
+
+    fn serve(&mut self, host: &impl Host, volume: &mut Volume) -> Result<Engine, PairError> {
+        let (shared, log) = (self.shared.clone(), volume.fs().log().clone());
+        // This gives the gate its deadline, before any client can get to it.
+        let followed = shared.tell(|state, _| {
+            state.leading = Some(Leading { log: log.clone(), indexed: volume.indexed() });
+            state.following.take()
+        });
+        let shipper = Arc::new(Shipper::new(log.clone(), shared.round_trips.clone()));
+        let engine =
+            host.serve(volume, shipper.clone(), if volume.is_new() { Duration::ZERO } else { POLICY.lock_grace })?;
+        drop(followed);
+        volume.start_upkeep();
+        if let Some(peer) = self.peer.clone() {
+            let leadership = Leadership { incarnation: shared.me.incarnation, epoch: volume.epoch() };
+            self.tasks.spawn_on(Linker { shared, peer, leadership, log, shipper }.run(), &self.lease);
+        }
+        Ok(engine)
+    }
+
+    /// Hands over if there is a standby, and otherwise records a clean stop. Either way the log is stored as far as it
+    /// can be, even by a node that has been replaced: its successor may yet die.
+    async fn leave(&self, mut volume: Volume, engine: Engine) -> Result<(), PairError> {
+        let (shared, log) = (&*self.shared, volume.fs().log().clone());
+        volume.stop_chores().await;
+        let hands_over = shared.look(|state, _| state.node.is_connected()) && !log.gate().is_shut();
+        let farewell = if hands_over { Farewell::Brief } else { Farewell::Thorough };
+        tokio::task::spawn_blocking(move || engine.stop(farewell)).await.expect("a core that panics aborts");
+        shared.tell(|state, _| state.node.resign());
+
+        let is_stored = tokio::select! {
+            flushed = volume.flush() => flushed.is_ok(),
+            () = async { shared.retired().await; sleep(POLICY.claim_grace).await } => false,
+        };
+        if hands_over || !is_stored {
+            let _nobody_came = timeout(POLICY.suspicion, shared.retired()).await;
+        }
+        let mut closed = Ok(());
+        if shared.look(|state, _| state.retirement.is_none()) {
+            if !is_stored {
+                return Err(StoreError::Deposed.into());
+            }
+            closed = volume.close().await;
+            shared.tell(|state, _| state.node.stored_everything());
+        }
+        match shared.retired().await {
+            Retirement::Stopped => Ok(closed?),
+            Retirement::Replaced(successor) if hands_over => {
+                tracing::info!("handed over to node {successor}");
+                Ok(())
+            }
+            reason => Err(reason.into()),
+        }
+    }
+
+    async fn report_switchover(&self, verdict: Verdict) {
+        let successor = self.shared.until(|state, _| {
+            let (report, _) = state.node.peer()?;
+            if let Stance::Leading(epoch) = report.stance {
+                Some(format!("node {} leads, in epoch {epoch}", report.node))
+            } else {
+                None
+            }
+        });
+        let was_replaced = matches!(self.shared.retired().await, Retirement::Replaced(_));
+        let patience = if was_replaced { SWITCHOVER_PATIENCE } else { POLICY.suspicion };
+        let failed = |_| "the other node has not taken over; this one starts again, and either may lead".to_owned();
+        if verdict.send(timeout(patience, successor).await.map_err(failed)).is_ok() {
+            // For the answer to leave.
+            sleep(POLICY.heartbeat).await;
+        }
+    }
+}
+
+impl Shared {
+    async fn recover(&self, fenced: Fenced, lineage: Lineage) -> Result<Volume, StoreError> {
+        let following =
+            |state: &mut State, _| state.following.as_mut().map(|it| (it.mirror.clone(), it.follower.take()));
+        let (mirror, follower) = self.step(following).unzip();
+        let volume = fenced.take_over(Inheritance { lineage, mirror, follower: follower.flatten() }).await?;
+        self.tell(|state, _| state.node.recovered(volume.epoch(), volume.token()));
+        Ok(volume)
+    }
+
+    /// Returns when a node that does not lead may end. If it has the only copy of acknowledged writes, it never does: that
+    /// node takes over first, and then stops as a leader.
+    async fn step_aside(&self) {
+        let try_to = |state: &mut State, now: Moment| {
+            let leader_is_well = state.node.peer().is_some_and(|(report, heard_at)| {
+                matches!(report.stance, Stance::Leading(_)) && now.since(*heard_at) <= POLICY.ack_fresh
+            });
+            state.is_ending = match state.node.stage() {
+                Stage::Waiting => !state.is_swapping && (leader_is_well || !self.is_covered(state, now)),
+                _ => state.following.is_none(),
+            };
+            state.is_ending
+        };
+        if !self.step(try_to) {
+            tracing::info!("this node may have writes that the bucket lacks, so it stops only once they are safe");
+            while !self.step(try_to) {
+                sleep(crate::state::TICK).await;
+            }
+        }
+    }
+}

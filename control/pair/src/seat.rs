@@ -1,0 +1,60 @@
+//! What a node takes on its own host before it touches the bucket, so that a conflict shows at once.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use zf_config::Replication;
+use zf_engine::{Endpoint, Listener};
+use zf_ha::{Identity, Incarnation, LockId, NodeId, Settings};
+use zf_store::Entropy;
+
+use crate::error::PairError;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// The node's lock, and its port for the peer.
+pub struct Seat {
+    pub(crate) settings: Settings,
+    pub(crate) peer: Option<(Listener, String)>,
+}
+
+impl Seat {
+    /// The lock is held until the process ends or replaces itself, since holding it is what proves that.
+    pub fn take(config: &Replication, entropy: &dyn Entropy) -> Result<Self, PairError> {
+        let dir = &config.state_dir;
+        let lock = lock_for_life(dir).map_err(|error| match error {
+            TryLockError::WouldBlock => PairError::AlreadyRunning(dir.clone()),
+            TryLockError::Error(source) => PairError::StateDir { dir: dir.clone(), source },
+        })?;
+        let incarnation = Incarnation(u128::from_le_bytes(entropy.salt().0));
+        let settings = Settings {
+            me: Identity { node: NodeId(config.node_id.clone()), incarnation, lock },
+            prefers_to_lead: config.role == zf_config::Role::Leader,
+            force_recovery: config.force_recovery,
+        };
+        let bind = |link: &zf_config::PeerLink| {
+            Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
+        };
+        Ok(Self { settings, peer: config.link.as_ref().map(bind).transpose()? })
+    }
+}
+
+fn lock_for_life(dir: &Path) -> Result<LockId, TryLockError> {
+    let (file, id) = open_lock(dir).map_err(TryLockError::Error)?;
+    file.try_lock()?;
+    std::mem::forget(file);
+    Ok(id)
+}
+
+/// While a process has the file open its inode cannot be reused, so no other file has the same id.
+fn open_lock(dir: &Path) -> io::Result<(File, LockId)> {
+    dir.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let file = File::options().append(true).create(true).open(dir.join("lock"))?;
+    let boot =
+        u128::from_str_radix(&fs::read_to_string(BOOT_ID)?.trim().replace('-', ""), 16).map_err(io::Error::other)?;
+    let metadata = file.metadata()?;
+    Ok((file, LockId { boot, device: metadata.dev(), inode: metadata.ino() }))
+}

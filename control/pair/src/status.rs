@@ -1,0 +1,124 @@
+//! The node as its operators see it.
+
+use std::pin::Pin;
+
+use tokio::sync::oneshot;
+use zf_admin::{Copies, Latency, Mode, Peer, Positions, Role, Status, Subject};
+use zf_ha::{Moment, POLICY, Stage, Stance};
+
+use crate::state::{Following, Leading, Shared, State};
+
+impl Shared {
+    /// Whether this node, as a standby, has all that its leader has acknowledged, as far as it has been told.
+    pub fn is_covered(&self, state: &State, now: Moment) -> bool {
+        let connected = state.following.as_ref().and_then(|following| following.watermarks?.connected);
+        connected == Some(self.me.incarnation) && state.node.hindrance(now).is_none()
+    }
+
+    fn describe(&self, state: &State, now: Moment) -> Status {
+        let node = &state.node;
+        let term = node.marker().and_then(|marker| marker.term.as_ref());
+        let peer = node.peer().map(|(report, heard_at)| Peer {
+            node_id: report.node.0.clone(),
+            role: role_of(report.stance),
+            silent_ms: now.since(*heard_at).as_millis() as u64,
+        });
+        let is_present = |peer: &Peer| u128::from(peer.silent_ms) < POLICY.suspicion.as_millis();
+        let leads = node.stage() == Stage::Leading;
+        let has_leader = leads || peer.as_ref().is_some_and(|peer| peer.role == Role::Leader && is_present(peer));
+        let covered = if leads { node.is_connected() } else { self.is_covered(state, now) };
+        let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
+        Status {
+            node_id: Some(self.me.node.0.clone()),
+            // Between its activation and its first client, a leader is still opening.
+            role: if leads && state.leading.is_none() { Role::Opening } else { role_of(node.report(now).stance) },
+            mode: has_leader.then_some(if covered { Mode::Connected } else { Mode::Solo }),
+            serving,
+            authority_ms: node.authority().map(|until| until.since(now).as_millis() as u64),
+            epoch: term.map(|term| term.epoch.0),
+            token: term.map(|term| term.token),
+            positions: positions(state),
+            covered,
+            replication: Copies {
+                copies: u8::from(has_leader) + u8::from(covered),
+                required: 1,
+                single_copy_until: None,
+            },
+            failovers: node.marker().map_or(0, |marker| marker.failovers),
+            peer,
+            note: note(state, now),
+        }
+    }
+}
+
+fn role_of(stance: Stance) -> Role {
+    match stance {
+        Stance::Waiting { .. } => Role::Standby,
+        Stance::Claiming => Role::Claiming,
+        Stance::Opening => Role::Opening,
+        Stance::Leading(_) | Stance::Suspended => Role::Leader,
+        Stance::Leaving => Role::Stopping,
+    }
+}
+
+fn positions(state: &State) -> Positions {
+    match (&state.leading, &state.following) {
+        (Some(Leading { log, indexed }), _) => Positions {
+            head: Some(log.head().0),
+            accepted: log.gate().awaits_standby().then(|| log.gate().accepted().0),
+            applied: None,
+            durable: Some(log.gate().durable().0),
+            indexed: Some(indexed.borrow().0),
+        },
+        (None, Some(Following { mirror, watermarks, .. })) => {
+            let progress = mirror.progress();
+            Positions {
+                head: watermarks.map(|watermarks| watermarks.head.0),
+                accepted: Some(progress.accepted.0),
+                applied: Some(progress.applied.0),
+                durable: Some(progress.durable.0),
+                indexed: Some(progress.indexed.0),
+            }
+        }
+        (None, None) => Positions::default(),
+    }
+}
+
+fn note(State { node, peer_trouble, .. }: &State, now: Moment) -> Option<String> {
+    match node.stage() {
+        Stage::Leading if node.authority().is_some_and(|until| until <= now) => {
+            Some("the marker cannot be read, so nobody is served; that ends by itself when the store answers".into())
+        }
+        Stage::Claiming { until } => Some(format!("the last leader's grace ends in {:.1?}", until.since(now))),
+        _ => node.hindrance(now).map(|hindrance| hindrance.to_string()).or_else(|| peer_trouble.clone()),
+    }
+}
+
+impl Subject for Shared {
+    fn status(&self) -> Status {
+        self.look(|state, now| self.describe(state, now))
+    }
+
+    fn latencies(&self) -> Vec<Latency> {
+        let latencies = [
+            ("replication_ack", "From shipping log bytes to the standby's answer, sampled.", &*self.round_trips),
+            ("marker_request", "Reads and swaps of the marker.", &self.marker_times),
+        ];
+        latencies.map(|(name, help, times)| Latency { name, help, micros: times.micros() }).into()
+    }
+
+    fn switchover(&self) -> Pin<Box<dyn Future<Output = Result<String, String>> + Send>> {
+        let (status, (verdict, answer)) = (self.status(), oneshot::channel());
+        let asked = match status {
+            Status { serving: false, role, .. } => {
+                Err(format!("this node does not serve: it is {}; ask the leader", role.name()))
+            }
+            Status { covered: false, .. } => Err("the pair is Solo, so there is no standby to hand over to".into()),
+            _ => self.switchovers.try_send(verdict).map_err(|_| "a switchover is under way".into()),
+        };
+        Box::pin(async move {
+            asked?;
+            answer.await.unwrap_or_else(|_| Err("this node has stopped for another reason; see its log".into()))
+        })
+    }
+}

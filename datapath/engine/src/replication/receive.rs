@@ -1,0 +1,110 @@
+//! The standby's end: one thread and one ring, which do nothing but check, keep and answer.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use zf_fs::Clock;
+use zf_log::{Accepted, Feed, Inbound, Mirror, Outbound};
+
+use super::{LINK_TOKEN, LinkError, Wire, moved};
+use crate::ring::{Done, Op, Ring, consume};
+use crate::spin::{Idle, Spinner};
+
+/// The mirror keeps slices of these, so that the log's bytes are not copied again.
+const BUFFER_LEN: usize = 2 << 20;
+const LEAST_ROOM: usize = 16 << 10;
+const NAP: Duration = Duration::from_secs(3600);
+
+struct Receiver<'a, R: Ring> {
+    ring: R,
+    socket: R::Handle,
+    inbound: Inbound,
+    outbound: Outbound,
+    mirror: &'a Mirror,
+    feed: Feed,
+    /// The answer that has yet to be sent. A later one says all that it does.
+    answer: Option<Accepted>,
+    is_sending: bool,
+    is_receiving: bool,
+}
+
+/// Feeds the mirror until the connection ends. To end it, shut the socket down.
+pub fn receive_log<R: Ring>(
+    ring: R,
+    wire: Wire<R::Handle>,
+    mirror: &Mirror,
+    feed: Feed,
+    clock: &dyn Clock,
+) -> LinkError {
+    let Wire { socket, channel: zf_log::Channel { inbound, outbound }, input } = wire;
+    let (answer, is_sending, is_receiving) = Default::default();
+    let mut receiver = Receiver { ring, socket, inbound, outbound, mirror, feed, answer, is_sending, is_receiving };
+    let Err(error) = receiver.run(input, clock);
+    receiver.ring.shut_down(&receiver.socket);
+    // The kernel must be done with the buffers before they go.
+    let (mut done, busy) = (Vec::new(), usize::from(receiver.is_sending) + usize::from(receiver.is_receiving));
+    while done.len() < busy && receiver.ring.wait(NAP, &mut done).is_ok() {}
+    error
+}
+
+impl<R: Ring> Receiver<'_, R> {
+    fn run(&mut self, input: BytesMut, clock: &dyn Clock) -> Result<Infallible, LinkError> {
+        let (mut done, mut spinner) = (Vec::new(), Spinner::default());
+        self.take_in(input)?;
+        loop {
+            if let Some(answer) = self.answer.take_if(|_| !self.is_sending) {
+                let mut frame = Vec::with_capacity(64);
+                self.outbound.seal(&answer, &[], &mut frame);
+                self.send(vec![frame.into()]);
+            }
+            let timeout =
+                if matches!(spinner.idle(clock.monotonic(), clock), Idle::Sleep) { NAP } else { Duration::ZERO };
+            self.ring.wait(timeout, &mut done)?;
+            if !done.is_empty() {
+                // Every completion is noted, even after one that has failed.
+                done.drain(..).map(|(_, completion)| self.complete(completion)).fold(Ok(()), Result::and)?;
+                spinner.worked(clock.monotonic());
+            }
+        }
+    }
+
+    fn complete(&mut self, completion: Done<R::Handle>) -> Result<(), LinkError> {
+        match completion {
+            Done::Received(result, buffer) => {
+                self.is_receiving = false;
+                moved(result)?;
+                self.take_in(buffer)
+            }
+            Done::Sent(result, mut parts) => {
+                self.is_sending = false;
+                consume(&mut parts, moved(result)?);
+                if !parts.is_empty() {
+                    self.send(parts);
+                }
+                Ok(())
+            }
+            _ => unreachable!("a link only sends and receives"),
+        }
+    }
+
+    fn send(&mut self, parts: Vec<bytes::Bytes>) {
+        self.is_sending = true;
+        self.ring.submit(LINK_TOKEN, Op::Send { socket: self.socket.clone(), parts });
+    }
+
+    /// Accepts every whole frame, and receives on.
+    fn take_in(&mut self, mut buffer: BytesMut) -> Result<(), LinkError> {
+        while let Some((label, bytes)) = self.inbound.open(&mut buffer)? {
+            self.answer = Some(self.mirror.accept(self.feed, label, bytes)?);
+        }
+        if buffer.capacity() < Inbound::wanted_len(&buffer)?.max(LEAST_ROOM) {
+            let mut fresh = BytesMut::with_capacity(BUFFER_LEN);
+            fresh.extend_from_slice(&buffer);
+            buffer = fresh;
+        }
+        self.is_receiving = true;
+        self.ring.submit(LINK_TOKEN, Op::Receive { socket: self.socket.clone(), buffer });
+        Ok(())
+    }
+}

@@ -1,0 +1,243 @@
+//! The leader's end.
+//!
+//! Whichever core finds unshipped bytes sends them, and listens for the answer unless another does already. So a lone
+//! client's write is shipped, committed and answered by the core that received it.
+
+use std::io;
+use std::mem;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use zf_log::{Accepted, Inbound, Latencies, Log, Outbound, Position};
+
+use super::{LINK_TOKEN, LinkError, Wire, moved};
+use crate::ring::{Done, Op, Ring, consume, take_front};
+
+/// The checksums of one send keep a core from its clients for a tenth of a millisecond.
+const MOST_SHIPMENT_LEN: usize = 1 << 20;
+/// Below this, pinning the pages and the extra completion cost more than a copy.
+const LEAST_IN_PLACE_LEN: usize = 256 << 10;
+const ANSWERS_LEN: usize = 4 << 10;
+
+/// Holds the one link whose answers move the gate.
+pub struct Shipper<H> {
+    log: Arc<Log>,
+    link: Mutex<Option<Arc<Link<H>>>>,
+    /// Counts the changes of `link`, so that cores need not lock it to look.
+    changes: AtomicU64,
+    round_trips: Arc<Latencies>,
+}
+
+/// One connection to one incarnation of the standby.
+pub struct Link<H> {
+    socket: H,
+    /// A core takes each direction while it has an operation on it.
+    outbound: Mutex<Option<Outbound>>,
+    inbound: Mutex<Option<(Inbound, BytesMut)>>,
+    shipped: AtomicU64,
+    accepted: AtomicU64,
+    sends_in_place: AtomicBool,
+    /// One shipment at a time is timed.
+    timed: Mutex<Option<(Position, Instant)>>,
+    failure: OnceLock<LinkError>,
+}
+
+impl<H> Shipper<H> {
+    pub fn new(log: Arc<Log>, round_trips: Arc<Latencies>) -> Self {
+        Self { log, link: Mutex::new(None), changes: AtomicU64::new(0), round_trips }
+    }
+
+    /// Ships to a standby that has the log up to `accepted`. Sending in place pays only where a network card does it: to
+    /// an address of this host, the kernel copies after all.
+    pub fn attach(&self, wire: Wire<H>, accepted: Position, is_remote: bool) -> Arc<Link<H>> {
+        let link = Arc::new(Link {
+            socket: wire.socket,
+            outbound: Mutex::new(Some(wire.channel.outbound)),
+            inbound: Mutex::new(Some((wire.channel.inbound, wire.input))),
+            shipped: AtomicU64::new(accepted.0),
+            accepted: AtomicU64::new(accepted.0),
+            sends_in_place: AtomicBool::new(is_remote),
+            timed: Mutex::new(None),
+            failure: OnceLock::new(),
+        });
+        self.replace(Some(link.clone()));
+        link
+    }
+
+    /// No answer moves the gate after this. The caller shuts the socket down.
+    pub fn detach(&self) {
+        self.replace(None);
+    }
+
+    fn replace(&self, link: Option<Arc<Link<H>>>) {
+        let mut current = self.link.lock();
+        link.iter().for_each(|link| self.log.standby_accepted(link.accepted()));
+        *current = link;
+        self.changes.fetch_add(1, Ordering::Release);
+        self.log.wake_writer();
+    }
+
+    fn accepted(&self, link: &Arc<Link<H>>, position: Position) {
+        assert!(position <= link.shipped(), "the standby accepts only what was shipped");
+        link.accepted.store(position.0, Ordering::Release);
+        // The lock keeps the answer of a link that is being replaced from coming after its successor's start.
+        let current = self.link.lock();
+        if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, link)) {
+            self.log.standby_accepted(position);
+        }
+        drop(current);
+        if let Some((_, sent)) = link.timed.lock().take_if(|(end, _)| *end <= position) {
+            self.round_trips.record(sent.elapsed());
+        }
+    }
+}
+
+impl<H> Link<H> {
+    pub fn shipped(&self) -> Position {
+        Position(self.shipped.load(Ordering::Acquire))
+    }
+
+    pub fn accepted(&self) -> Position {
+        Position(self.accepted.load(Ordering::Acquire))
+    }
+
+    pub fn failure(&self) -> Option<&LinkError> {
+        self.failure.get()
+    }
+}
+
+/// One core's operations on the link.
+pub(crate) struct Shipping<H> {
+    shipper: Arc<Shipper<H>>,
+    link: Option<Arc<Link<H>>>,
+    changes_seen: u64,
+    sending: Option<Sending<H>>,
+    receiving: Option<(Arc<Link<H>>, Inbound)>,
+}
+
+struct Sending<H> {
+    link: Arc<Link<H>>,
+    outbound: Outbound,
+    /// What follows the parts that the ring has.
+    later: Vec<Bytes>,
+    is_in_place: bool,
+}
+
+impl<H: Clone> Shipping<H> {
+    pub fn new(shipper: Arc<Shipper<H>>) -> Self {
+        Self { shipper, link: None, changes_seen: 0, sending: None, receiving: None }
+    }
+
+    /// Call it on every turn. A core that finds a direction taken can sleep, since its holder looks again afterwards.
+    #[inline]
+    pub fn start(&mut self, ring: &mut impl Ring<Handle = H>) {
+        let changes = self.shipper.changes.load(Ordering::Acquire);
+        if mem::replace(&mut self.changes_seen, changes) != changes {
+            self.link = self.shipper.link.lock().clone();
+        }
+        let Some(link) = self.link.as_ref().filter(|link| link.failure().is_none()) else { return };
+        if self.sending.is_none() && link.shipped() < self.shipper.log.end() {
+            self.sending = Sending::start(link, &self.shipper.log, ring);
+        }
+        if self.receiving.is_none()
+            && link.accepted() < link.shipped()
+            && let Some((inbound, mut buffer)) = link.inbound.lock().take()
+        {
+            buffer.reserve(ANSWERS_LEN);
+            ring.submit(LINK_TOKEN, Op::Receive { socket: link.socket.clone(), buffer });
+            self.receiving = Some((link.clone(), inbound));
+        }
+    }
+
+    pub fn complete(&mut self, ring: &mut impl Ring<Handle = H>, done: Done<H>) {
+        let (link, result) = match done {
+            Done::Sent(result, parts) => {
+                let sending = self.sending.take().expect("a send was under way");
+                (sending.link.clone(), sending.sent(result, parts, ring).map(|rest| self.sending = rest))
+            }
+            Done::Received(result, buffer) => {
+                let (link, inbound) = self.receiving.take().expect("a receive was under way");
+                let result = moved(result).and_then(|_| self.heed_answers(&link, inbound, buffer));
+                (link, result)
+            }
+            _ => unreachable!("a link only sends and receives"),
+        };
+        if let Err(error) = result {
+            link.failure.get_or_init(|| error);
+            ring.shut_down(&link.socket);
+        }
+    }
+
+    fn heed_answers(&self, link: &Arc<Link<H>>, mut inbound: Inbound, mut buffer: BytesMut) -> Result<(), LinkError> {
+        let mut last = None;
+        while let Some((Accepted(position), _)) = inbound.open(&mut buffer)? {
+            last = Some(position);
+        }
+        last.into_iter().for_each(|position| self.shipper.accepted(link, position));
+        *link.inbound.lock() = Some((inbound, buffer));
+        Ok(())
+    }
+
+    /// Whether the core still has an operation. Another core may need its answer, and the kernel its buffers.
+    pub fn is_busy(&self) -> bool {
+        self.sending.is_some() || self.receiving.is_some()
+    }
+}
+
+impl<H: Clone> Sending<H> {
+    fn start(link: &Arc<Link<H>>, log: &Log, ring: &mut impl Ring<Handle = H>) -> Option<Self> {
+        let mut slot = link.outbound.lock();
+        let shipment = slot.as_ref().map(|_| log.shipment(link.shipped(), MOST_SHIPMENT_LEN))?;
+        let end = shipment.last().map(|(label, bytes)| label.start + bytes.len())?;
+        let mut outbound = slot.take().expect("it was there");
+        link.shipped.store(end.0, Ordering::Release);
+        drop(slot);
+        link.timed.lock().get_or_insert_with(|| (end, Instant::now()));
+
+        let mut later = Vec::with_capacity(2 * shipment.len());
+        for (label, bytes) in shipment {
+            let mut head = Vec::with_capacity(64);
+            outbound.seal(&label, &bytes, &mut head);
+            later.extend([head.into(), bytes]);
+        }
+        Some(Self { link: link.clone(), outbound, later, is_in_place: false }.send(ring))
+    }
+
+    fn send(mut self, ring: &mut impl Ring<Handle = H>) -> Self {
+        let (socket, parts) = (self.link.socket.clone(), take_front(&mut self.later));
+        self.is_in_place = self.link.sends_in_place.load(Ordering::Relaxed)
+            && parts.iter().map(Bytes::len).sum::<usize>() >= LEAST_IN_PLACE_LEN;
+        ring.submit(
+            LINK_TOKEN,
+            if self.is_in_place { Op::SendInPlace { socket, parts } } else { Op::Send { socket, parts } },
+        );
+        self
+    }
+
+    /// Returns itself if there is more to send.
+    fn sent(
+        mut self,
+        result: io::Result<usize>,
+        mut parts: Vec<Bytes>,
+        ring: &mut impl Ring<Handle = H>,
+    ) -> Result<Option<Self>, LinkError> {
+        match result.as_ref().map_err(Errno::from_io_error) {
+            // The pages count against the limit on locked memory, and older kernels lack the operation.
+            Err(Some(Errno::NOMEM | Errno::NOBUFS | Errno::OPNOTSUPP | Errno::INVAL)) if self.is_in_place => {
+                self.link.sends_in_place.store(false, Ordering::Relaxed);
+            }
+            _ => consume(&mut parts, moved(result)?),
+        }
+        parts.append(&mut self.later);
+        self.later = parts;
+        if !self.later.is_empty() {
+            return Ok(Some(self.send(ring)));
+        }
+        *self.link.outbound.lock() = Some(self.outbound);
+        Ok(None)
+    }
+}

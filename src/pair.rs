@@ -1,0 +1,62 @@
+//! A server with `[replication]`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use zf_config::{Config, Replication};
+use zf_engine::ring::CompioRing;
+use zf_engine::{Engine, Listener, Shipper};
+use zf_fs::Cause;
+use zf_pair::{Exit, Host, Pair, PairOptions, Seat, Socket};
+use zf_store::{Place, Volume};
+
+use crate::admin::Admin;
+use crate::memory::Shares;
+use crate::server::{Threads, place, served, start_engine, system, unlock};
+
+/// Runs one node until it has handed over or stopped. `stop` returns whenever the operator has asked for the end, and
+/// `announce` is called if the node comes to serve.
+pub async fn run_node(
+    config: &Config,
+    replication: &Replication,
+    listeners: &[Listener],
+    admin: &Arc<Admin>,
+    announce: impl Fn(),
+    stop: impl AsyncFn(),
+) -> anyhow::Result<Exit> {
+    let (outside, (_lease_thread, lease)) = (system(), Threads::start("lease", 1)?);
+    let seat = Seat::take(replication, &*outside.entropy)?;
+    admin.open_socket(&replication.state_dir)?;
+    let Place::Bucket(bucket) = place(config)? else { unreachable!("a pair uses even a directory as a bucket") };
+    let join = async {
+        let (volume, transfers) = unlock(config, bucket, admin, &outside).await?;
+        // A standby caches no file data, so that share is free for the leader's log.
+        let options = PairOptions { lease, mirror_memory: Shares::of(config).data };
+        anyhow::Ok((Pair::join(seat, volume, options, outside.clone(), CompioRing::new).await?, transfers))
+    };
+    let (pair, _transfers) = tokio::select! {
+        joined = join => joined?,
+        () = stop() => return Ok(Exit::End),
+    };
+    admin.show(pair.subject());
+    Ok(pair.run(&Clients { config, listeners, announce }, stop).await?)
+}
+
+struct Clients<'a, F> {
+    config: &'a Config,
+    listeners: &'a [Listener],
+    announce: F,
+}
+
+impl<F: Fn()> Host for Clients<'_, F> {
+    fn open_doors(&self) -> Result<(), Cause> {
+        Ok(self.listeners.iter().try_for_each(|listener| listener.listen().map(drop))?)
+    }
+
+    fn serve(&self, volume: &Volume, shipper: Arc<Shipper<Socket>>, lock_grace: Duration) -> Result<Engine, Cause> {
+        let served = zf_engine::Served { shipper: Some(shipper), lock_grace, ..served(volume) };
+        let engine = start_engine(self.config, served, self.listeners, CompioRing::new)?;
+        (self.announce)();
+        Ok(engine)
+    }
+}
