@@ -66,7 +66,8 @@ impl Leader {
         if let Some(next) = self.change(cx) {
             return Some(cx.view.swap(next));
         }
-        let is_due = !self.lease.has_fresh_ack(now, cx.policy) && !cx.view.was_read_within(period, now);
+        let is_due =
+            (self.has_resigned() || !self.lease.has_fresh_ack(now, cx.policy)) && !cx.view.was_read_within(period, now);
         is_due.then(|| cx.view.read(now))
     }
 

@@ -1,5 +1,7 @@
 //! What a real server cannot be made to do on cue: let minutes pass, and lose a race. Time and the index are simulated.
 
+mod standby;
+
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::{Arc, Barrier, mpsc};
@@ -19,6 +21,44 @@ use zf_log::{Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, S
 struct World {
     rows: Mutex<HashMap<[u8; 17], Bytes>>,
     time: Mutex<Duration>,
+}
+
+impl World {
+    fn checkpoint(&self, fs: &Filesystem) -> IndexedState {
+        let (checkpoint, mut rows) = (fs.begin_checkpoint(), self.rows.lock());
+        for (key, value) in checkpoint.writes {
+            rows.remove(&key.0);
+            rows.extend(value.map(|value| (key.0, value)));
+        }
+        fs.finish_checkpoint(&checkpoint.state);
+        checkpoint.state
+    }
+
+    fn copy(&self) -> Arc<Self> {
+        Arc::new(Self { rows: Mutex::new(self.rows.lock().clone()), ..Self::default() })
+    }
+}
+
+/// It writes in the last of its epochs, and keeps no page that it can do without.
+fn filesystem(
+    state: &IndexedState,
+    world: &Arc<World>,
+    kind: SegmentKind,
+    epochs: u8,
+    filter_memory: usize,
+) -> Filesystem {
+    let salts = (1..=epochs).map(|epoch| (Epoch(epoch.into()), Salt([epoch; 16])));
+    let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), salts));
+    let options = LogOptions { sync_writes: false, unwritten_limit: 16 << 20, window_len: 1 << 20 };
+    let log = Arc::new(Log::new(kind, SegmentNo(0), &keys, options));
+    let options = FsOptions {
+        quota: None,
+        compression: Compression::Lz4,
+        page_memory: 0,
+        backlog_memory: 16 << 20,
+        filter_memory,
+    };
+    Filesystem::new(state, log, keys, world.clone(), world.clone(), options)
 }
 
 impl Index for World {
@@ -58,18 +98,8 @@ struct Rig {
 impl Rig {
     fn new(filter_memory: usize) -> Self {
         let world = Arc::new(World::default());
-        let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
-        let options = LogOptions { sync_writes: false, unwritten_limit: 1 << 20, window_len: 1 << 20 };
-        let log = Arc::new(Log::new(SegmentKind::File, SegmentNo(0), &keys, options));
-        log.provisioned(SegmentNo(2));
-        let options = FsOptions {
-            quota: None,
-            compression: Compression::Lz4,
-            page_memory: 0,
-            backlog_memory: 1 << 20,
-            filter_memory,
-        };
-        let fs = Filesystem::new(&IndexedState::default(), log, keys, world.clone(), world.clone(), options);
+        let fs = filesystem(&IndexedState::default(), &world, SegmentKind::File, 1, filter_memory);
+        fs.log().provisioned(SegmentNo(2));
         let mut cx = fs.context();
         finish(fs.format(&mut cx)).unwrap();
         Self { world, fs, cx }
@@ -103,18 +133,9 @@ impl Rig {
             self.fs.age_receipts();
             finish(self.fs.do_chores(&mut self.cx));
             if self.fs.has_unindexed_changes() {
-                self.checkpoint();
+                self.world.checkpoint(&self.fs);
             }
         }
-    }
-
-    fn checkpoint(&self) {
-        let (checkpoint, mut rows) = (self.fs.begin_checkpoint(), self.world.rows.lock());
-        for (key, value) in checkpoint.writes {
-            rows.remove(&key.0);
-            rows.extend(value.map(|value| (key.0, value)));
-        }
-        self.fs.finish_checkpoint(&checkpoint.state);
     }
 
     fn rows_of_receipts(&self) -> usize {
