@@ -10,6 +10,7 @@ mod report;
 mod scale;
 mod server;
 mod store;
+mod table;
 mod workload;
 
 use std::path::PathBuf;

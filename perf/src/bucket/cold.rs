@@ -8,11 +8,11 @@ use rustix::process::Signal;
 use zf_wire::Fid;
 
 use super::data_set::DataSet;
-use super::table::{Figure, Target};
 use super::trial::{DATA, DATA_NAME, Trial, repeat};
 use crate::client::{Client, ROOT};
 use crate::pattern::{BLOCK, Name, mix};
 use crate::server::Cache;
+use crate::table::{Figure, Target};
 use crate::workload::MIB;
 
 const TARGET: Target = Target::TimesBetter(2.0);

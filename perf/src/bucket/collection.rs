@@ -9,10 +9,10 @@ use anyhow::Result;
 
 use super::data_set::{DataSet, Order};
 use super::fsync::Journal;
-use super::table::{Figure, Target};
 use super::trial::Trial;
 use crate::meter::Meter;
 use crate::store::Proxy;
+use crate::table::{Figure, Target};
 
 /// Enough calls for a p99.
 const SAMPLES: u64 = 1000;

@@ -4,11 +4,11 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use super::data_set::DataSet;
-use super::table::{Figure, Target};
 use super::trial::Trial;
 use crate::client::{Lane, ROOT};
 use crate::pattern::{BLOCK, Name};
 use crate::server::Cache;
+use crate::table::{Figure, Target};
 
 /// Files written many at a time, so that their fsyncs can share a request.
 const CONCURRENT_FILES: u64 = 1000;

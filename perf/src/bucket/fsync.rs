@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use zf_wire::Fid;
 
-use super::table::{Figure, Target};
 use super::trial::{Trial, repeat};
 use crate::client::{Client, Lane};
 use crate::pattern::{BLOCK, Pattern};
+use crate::table::{Figure, Target};
 
 /// Too few for the stall that `in_a_row` looks for.
 const FAR_FSYNCS: u64 = 200;

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use super::data_set::{DataSet, Order};
-use super::table::{Figure, Target};
 use super::trial::Trial;
 use crate::server::Cache;
+use crate::table::{Figure, Target};
 
 const OVERWRITES: u32 = 10;
 /// Stored bytes over live bytes.

@@ -5,8 +5,8 @@ use std::thread::sleep;
 use anyhow::Result;
 
 use super::data_set::DataSet;
-use super::table::{Figure, Target};
 use super::trial::Trial;
+use crate::table::{Figure, Target};
 
 const WRITTEN_MIB: u64 = 8;
 

@@ -8,7 +8,6 @@ mod fsync;
 mod garbage;
 mod idle;
 mod paused;
-mod table;
 mod trial;
 
 use std::thread;
@@ -19,9 +18,9 @@ use clap::ValueEnum;
 
 use self::data_set::Order;
 use self::paused::Load;
-use self::table::{Column, Table};
 use self::trial::Trial;
 use crate::server::{Cache, Server};
+use crate::table::{Column, Table};
 use crate::{Protocol, option_name, or_all, positive};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::table::{Figure, Target};
 use super::trial::{DATA, DATA_NAME, Trial, repeat};
 use crate::client::{BULK_DEPTH, Lane, ROOT};
 use crate::pattern::{BLOCK, Name};
 use crate::scale::allowed_rss_mb;
+use crate::table::{Figure, Target};
 use crate::workload::MIB;
 
 /// Keeps a server that never pushes back from exhausting the machine's memory.

@@ -8,12 +8,12 @@ use rustix::process::Signal;
 use zf_wire::Fid;
 
 use super::Settings;
-use super::table::{Column, Figure};
 use crate::client::{Client, Lane};
 use crate::meter::{Meter, Process};
 use crate::pattern::Pattern;
 use crate::server::{Cache, Instance, Owned};
 use crate::store::{Proxy, Store};
+use crate::table::{Column, Figure};
 
 /// The one large file of a scenario.
 pub const DATA: Fid = Fid(1);
