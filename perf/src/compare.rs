@@ -15,7 +15,7 @@ use crate::{Protocol, or_all};
 /// What to measure, and for how long.
 #[derive(clap::Args)]
 pub struct Plan {
-    /// Workloads to run, separated by commas [default: all]
+    /// Workloads to run, separated by commas [default: all, or with --pair those that have a target]
     #[arg(short, long, value_delimiter = ',')]
     workloads: Vec<Workload>,
     /// Shapes to run them in, separated by commas [default: all]
@@ -40,9 +40,11 @@ pub struct Plan {
 impl Plan {
     /// Prints each cell as it completes, and goes on after a server has failed in one.
     pub fn run(&self, servers: &[Server], baseline: Option<&str>) -> Result<()> {
-        let mut report = Report::new(self.agree_terms(servers)?, baseline, self.duration, self.rounds);
+        let pair = servers.iter().any(Server::is_pair);
+        let workloads = if pair && self.workloads.is_empty() { &Workload::FOR_PAIRS } else { or_all(&self.workloads) };
+        let mut report = Report::new(self.agree_terms(servers)?, baseline, pair, self.duration, self.rounds);
         print!("{}", report.heading());
-        for &workload in or_all(&self.workloads) {
+        for &workload in workloads {
             for &shape in or_all(&self.shapes) {
                 let cell = Cell::new(&report, workload, shape, self.measure_cell(servers, &report, workload, shape));
                 print!("{cell}");
@@ -101,11 +103,11 @@ impl Plan {
         // This server should not pay for the dirty pages of the last.
         rustix::fs::sync();
         self.protocol.start(server)?.finish_after(|instance| {
-            let meter = Meter::new(instance.process());
+            let (meter, solo_count) = (Meter::new(instance.processes()), instance.solo_count()?);
             let client = Client::connect(&instance.endpoint, shape.connections())?;
             let dir = client.make_scratch_dir()?;
             workload.run(&Bench::new(&client, &dir, &meter, shape, limits, removal)?)?;
-            let sample = meter.sample()?;
+            let sample = Sample { went_solo: instance.solo_count()? > solo_count, ..meter.sample()? };
             if matches!(server.source, Source::Running { .. }) {
                 // Closing the connections first frees their fids, so that no file outlives its name.
                 drop(client);

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -9,7 +10,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use crate::meter::Process;
 
@@ -23,6 +24,7 @@ const LOG_TAIL_LINES: usize = 20;
 pub struct Daemon {
     command: Command,
     child: Child,
+    stopped: bool,
     pub log: PathBuf,
 }
 
@@ -31,12 +33,13 @@ impl Daemon {
         let output = File::create(&log)?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { command, child, log })
+        Ok(Self { command, child, stopped: false, log })
     }
 
     /// Runs the same command again, after [`Daemon::stop`].
     pub fn respawn(&mut self) -> Result<()> {
         self.child = self.command.spawn().context("cannot start the process again")?;
+        self.stopped = false;
         Ok(())
     }
 
@@ -46,21 +49,22 @@ impl Daemon {
 
     /// Tries `probe` until it succeeds.
     pub fn await_ready(&mut self, mut probe: impl FnMut() -> Result<()>) -> Result<()> {
-        let mut last = Ok(());
-        let ready = wait_for("the process to be ready", START_LIMIT, || {
-            if let Some(status) = self.child.try_wait()? {
-                bail!("the process ended with {status}");
-            }
-            last = probe();
-            Ok(last.is_ok().then_some(()))
-        });
-        ready.map_err(|error| match last {
-            Ok(()) => error,
-            Err(cause) => cause.context(error),
-        })
+        await_ready("the process to be ready", || self.ensure_running().map(|()| probe()))
     }
 
+    pub fn ensure_running(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            Some(status) => bail!("the process that writes {} ended with {status}", self.log.display()),
+            None => Ok(()),
+        }
+    }
+
+    /// Does nothing if it has been stopped already.
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        if std::mem::replace(&mut self.stopped, true) {
+            return Ok(());
+        }
+        self.ensure_running()?;
         kill_process(Pid::from_child(&self.child), signal)?;
         let status = wait_for("the process to exit", EXIT_LIMIT, || Ok(self.child.try_wait()?))?;
         ensure!(status.success() || status.signal() == Some(signal.as_raw()), "the process ended with {status}");
@@ -83,12 +87,46 @@ impl Drop for Daemon {
     }
 }
 
+/// Holds a daemon and its children in SIGSTOP until it is dropped. It has pidfds, since they may end meanwhile.
+pub struct Frozen(Vec<OwnedFd>);
+
+impl Frozen {
+    pub fn new(daemon: &Daemon) -> Result<Self> {
+        let mut frozen = Self(Vec::new());
+        for Process(id) in daemon.process().children()?.into_iter().chain([daemon.process()]) {
+            let pidfd = pidfd_open(Pid::from_raw(id as i32).expect("no process has id 0"), PidfdFlags::empty())?;
+            pidfd_send_signal(&pidfd, Signal::STOP)?;
+            frozen.0.push(pidfd);
+        }
+        Ok(frozen)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for pidfd in &self.0 {
+            // It fails only for a process that has ended.
+            let _ = pidfd_send_signal(pidfd, Signal::CONT);
+        }
+    }
+}
+
 /// A loopback address that was free a moment ago.
 pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
-fn wait_for<T>(what: &str, limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+/// Tries `probe` until it succeeds. An outer error ends the wait, and the last inner one explains a timeout.
+pub fn await_ready<T>(what: &str, mut probe: impl FnMut() -> Result<Result<T>>) -> Result<T> {
+    let mut last = None;
+    let ready = wait_for(what, START_LIMIT, || Ok(probe()?.map_err(|error| last = Some(error)).ok()));
+    ready.map_err(|error| match last {
+        None => error,
+        Some(cause) => cause.context(error),
+    })
+}
+
+pub fn wait_for<T>(what: &str, limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let deadline = Instant::now() + limit;
     loop {
         if let Some(value) = check()? {

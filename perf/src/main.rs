@@ -4,6 +4,8 @@ mod bucket;
 mod client;
 mod compare;
 mod daemon;
+mod failover;
+mod idle;
 mod meter;
 mod pattern;
 mod report;
@@ -14,6 +16,7 @@ mod table;
 mod workload;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, Parser, ValueEnum};
@@ -51,6 +54,9 @@ enum Command {
         /// The server that the others are compared with [default: diod, else zerofs, else the last]
         #[arg(long, value_name = "NAME")]
         baseline: Option<String>,
+        /// Run zerofs-fast and ZeroFS as Connected pairs
+        #[arg(long, requires = "minio", conflicts_with = "server")]
+        pair: bool,
         /// The memory setting of zerofs-fast and ZeroFS
         #[arg(long, default_value_t = 2.0, value_parser = positive)]
         memory_size_gb: f64,
@@ -75,6 +81,15 @@ enum Command {
         programs: Programs,
         #[command(flatten)]
         settings: bucket::Settings,
+    },
+    /// Measure pairs that start, idle or lose a node
+    #[command(group(ArgGroup::new("any").args(["ours", "zerofs"]).required(true).multiple(true)))]
+    #[command(mut_arg("minio", |arg| arg.required(true)), mut_arg("diod", |arg| arg.hide(true)))]
+    Failover {
+        #[command(flatten)]
+        programs: Programs,
+        #[command(flatten)]
+        settings: failover::Settings,
     },
 }
 
@@ -122,14 +137,14 @@ struct Programs {
 }
 
 impl Programs {
-    /// If `proxied`, the servers reach their stores through a proxy.
-    fn servers(&self, memory_size_gb: f64, proxied: bool) -> Vec<Server> {
+    /// With a `proxy_delay`, the servers reach their stores through a proxy.
+    fn servers(&self, memory_size_gb: f64, pair: bool, proxy_delay: Option<Duration>) -> Vec<Server> {
         let zerofs = Flavor::Zerofs { memory_size_gb };
         let all = [(OURS, &self.ours, zerofs), (DIOD, &self.diod, Flavor::Diod), (ZEROFS, &self.zerofs, zerofs)];
         let server = |(name, program, flavor): (&str, &Option<PathBuf>, _)| {
-            let store = self.minio.clone().map(|minio| StoreLaunch { minio, proxied });
+            let store = self.minio.clone().map(|minio| StoreLaunch { minio, proxy_delay });
             let launch =
-                Launch { program: program.clone()?, flavor, scratch: self.dir.clone()?, unix: self.unix, store };
+                Launch { program: program.clone()?, flavor, scratch: self.dir.clone()?, unix: self.unix, pair, store };
             Some(Server { name: name.into(), source: Source::Launched(launch) })
         };
         all.into_iter().filter_map(server).collect()
@@ -171,6 +186,10 @@ fn positive(text: &str) -> Result<f64> {
     Ok(number)
 }
 
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(positive(text)?)?)
+}
+
 fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
     if chosen.is_empty() { T::value_variants() } else { chosen }
 }
@@ -191,14 +210,20 @@ fn choose_baseline<'a>(servers: &'a [Server], wanted: Option<&str>) -> Result<Op
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Run { running, plan } => plan.run(running.server().as_slice(), None),
-        Command::Compare { programs, server, baseline, memory_size_gb, plan } => {
-            let servers = [programs.servers(memory_size_gb, false), server].concat();
+        Command::Compare { programs, server, baseline, pair, memory_size_gb, plan } => {
+            let servers = [programs.servers(memory_size_gb, pair, None), server].concat();
             plan.run(&servers, choose_baseline(&servers, baseline.as_deref())?)
         }
         Command::Scale { running, programs, scale } => {
-            let server = running.server().or(programs.servers(scale.memory_size_gb, false).pop());
+            let server = running.server().or(programs.servers(scale.memory_size_gb, false, None).pop());
             scale.run(&server.expect("the parser requires a server"))
         }
-        Command::Bucket { programs, settings } => settings.run(|memory_size_gb| programs.servers(memory_size_gb, true)),
+        Command::Bucket { programs, settings } => {
+            settings.run(|memory_size_gb| programs.servers(memory_size_gb, false, Some(Duration::ZERO)))
+        }
+        Command::Failover { programs, settings } => {
+            let delay = Duration::from_millis(settings.store_ms);
+            settings.run(&programs.servers(settings.memory_size_gb, true, Some(delay)))
+        }
     }
 }

@@ -13,7 +13,8 @@ const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
 
 /// Adds up one or more timed windows.
 pub struct Meter {
-    server: Option<Process>,
+    /// The server, both nodes of a pair, or nothing if the pid is unknown.
+    server: Vec<Process>,
     latencies_ns: RefCell<Histogram<u64>>,
     elapsed: Cell<Duration>,
     server_cpu: Cell<Duration>,
@@ -33,6 +34,8 @@ pub struct Sample {
     pub server_peak_rss_mb: Option<f64>,
     /// The share of one core that the generator used. Near 1, it was the limit.
     pub generator_load: f64,
+    /// Whether a pair's leader ran without its standby at some point, preparation included.
+    pub went_solo: bool,
 }
 
 impl Sample {
@@ -42,7 +45,8 @@ impl Sample {
 }
 
 impl Meter {
-    pub fn new(server: Option<Process>) -> Self {
+    pub fn new(server: impl IntoIterator<Item = Process>) -> Self {
+        let server = server.into_iter().collect();
         let latencies_ns = Histogram::new_with_max(MAX_LATENCY_NS, 3).expect("the bounds are valid").into();
         Self { server, latencies_ns, elapsed: Cell::default(), server_cpu: Cell::default(), own_cpu: Cell::default() }
     }
@@ -50,7 +54,7 @@ impl Meter {
     /// Charges the time and CPU that pass during `work`.
     pub fn window(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let own = Process(std::process::id());
-        let server_cpu = || self.server.map_or(Ok(Duration::ZERO), Process::cpu_time);
+        let server_cpu = || self.server.iter().copied().map(Process::cpu_time).sum::<Result<Duration>>();
         let (server_before, own_before, start) = (server_cpu()?, own.cpu_time()?, Instant::now());
         work()?;
         self.elapsed.set(self.elapsed.get() + start.elapsed());
@@ -82,6 +86,7 @@ impl Meter {
     pub fn sample(&self) -> Result<Sample> {
         let (operations, seconds) = (self.operations(), self.elapsed().as_secs_f64());
         let quantile_us = |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
+        let known = !self.server.is_empty();
         Ok(Sample {
             operations,
             seconds,
@@ -89,9 +94,12 @@ impl Meter {
             p99_us: quantile_us(0.99),
             p999_us: quantile_us(0.999),
             max_us: quantile_us(1.0),
-            server_cpu_us_per_op: self.server.map(|_| self.server_cpu.get().as_secs_f64() * 1e6 / operations as f64),
-            server_peak_rss_mb: self.server.map(Process::peak_rss_mb).transpose()?,
+            server_cpu_us_per_op: known.then(|| self.server_cpu.get().as_secs_f64() * 1e6 / operations as f64),
+            server_peak_rss_mb: known
+                .then(|| self.server.iter().copied().map(Process::peak_rss_mb).sum())
+                .transpose()?,
             generator_load: self.own_cpu.get().as_secs_f64() / seconds,
+            went_solo: false,
         })
     }
 }
@@ -112,6 +120,12 @@ impl Process {
         Ok(self.read("status", kib)? as f64 * 1024.0 / 1e6)
     }
 
+    pub fn children(self) -> Result<Vec<Self>> {
+        let all = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Self));
+        let parent = |stat: &str| stat_fields(stat, 4)?.next()?.parse().ok();
+        Ok(all.filter(|process| process.read("stat", parent).is_ok_and(|id| id == u64::from(self.0))).collect())
+    }
+
     fn read(self, file: &str, parse: impl Fn(&str) -> Option<u64>) -> Result<u64> {
         let path = format!("/proc/{}/{file}", self.0);
         let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
@@ -119,9 +133,13 @@ impl Process {
     }
 }
 
-/// Fields 14 and 15 of `stat`, counted from the end of field 2, the command, which may hold anything.
+/// The fields of `stat` from number `first` on, counted from the end of field 2, the command, which may hold anything.
+fn stat_fields(stat: &str, first: usize) -> Option<impl Iterator<Item = &str>> {
+    Some(stat.rsplit_once(')')?.1.split_whitespace().skip(first - 3))
+}
+
 fn cpu_ticks(stat: &str) -> Option<u64> {
-    stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+    stat_fields(stat, 14)?.take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ pub const COST_COLUMNS: [&str; 6] = ["p50 µs", "p99 µs", "p99.9 µs", "CPU µs
 pub struct Report {
     pub servers: Vec<Terms>,
     baseline: Option<String>,
+    pair: bool,
     seconds: f64,
     rounds: u32,
     pub cells: Vec<Cell>,
@@ -60,6 +61,8 @@ struct Outcome {
     spread: f64,
     /// Whether a round met the write limit before its time was up.
     cut_short: bool,
+    /// In how many rounds a pair's leader went Solo.
+    solo_rounds: usize,
     #[serde(flatten)]
     costs: Costs,
     against_baseline: Option<Comparison>,
@@ -81,19 +84,23 @@ pub struct Costs {
 struct Comparison {
     ratio: f64,
     target: Option<f64>,
+    /// `None` also if either pair went Solo.
     target_met: Option<bool>,
     p99_better: bool,
 }
 
 impl Report {
-    pub fn new(servers: Vec<Terms>, baseline: Option<&str>, seconds: f64, rounds: u32) -> Self {
-        Self { servers, baseline: baseline.map(Into::into), seconds, rounds, cells: Vec::new() }
+    pub fn new(servers: Vec<Terms>, baseline: Option<&str>, pair: bool, seconds: f64, rounds: u32) -> Self {
+        Self { servers, baseline: baseline.map(Into::into), pair, seconds, rounds, cells: Vec::new() }
     }
 
     pub fn heading(&self) -> String {
         let mut text = format!("Medians of {} rounds of {} s.\n\n", self.rounds, self.seconds);
         for Terms { name, dialect, msize, removal } in &self.servers {
             text += &format!("- {name}: {dialect}, msize {msize}, unlinks by {removal:?}\n");
+        }
+        if self.pair {
+            text += "- Each is a Connected pair. CPU and memory are the sums over both nodes.\n";
         }
         if self.servers.iter().any(|terms| terms.msize != self.servers[0].msize) {
             text += "- The msizes differ, which affects list, seq-write and seq-read; `--msize` can make them equal.\n";
@@ -109,13 +116,20 @@ impl Report {
 
     pub fn verdict(&self) -> String {
         let comparisons = self.cells.iter().flat_map(|cell| &cell.results).filter_map(|result| result.against_baseline);
-        let judged: Vec<_> = comparisons.filter(|comparison| comparison.target.is_some()).collect();
+        let (judged, solo): (Vec<_>, Vec<_>) = comparisons
+            .filter(|comparison| comparison.target.is_some())
+            .partition(|comparison| comparison.target_met.is_some());
         let met = judged.iter().filter(|comparison| comparison.target_met == Some(true)).count();
         let better = judged.iter().filter(|comparison| comparison.p99_better).count();
-        match judged.len() {
-            0 => String::new(),
-            cells => format!("\nOf {cells} cells, {met} meet their target and {better} have the better p99.\n"),
+        let mut text = String::new();
+        if !judged.is_empty() {
+            text +=
+                &format!("\nOf {} cells, {met} meet their target and {better} have the better p99.\n", judged.len());
         }
+        if !solo.is_empty() {
+            text += &format!("\nCells not judged, because a leader went Solo: {}.\n", solo.len());
+        }
+        text
     }
 }
 
@@ -130,12 +144,15 @@ impl Cell {
             }
         }
         if let Some(peer) = results.iter().find(|result| Some(&result.server) == report.baseline.as_ref()) {
+            let peer_solo_rounds = peer.solo_rounds;
             let (peer, peer_rate, peer_p99_us) = (peer.server.clone(), peer.rate, peer.costs.p99_us);
+            let target = if report.pair { workload.pair_target(shape, &peer) } else { workload.target(shape, &peer) };
             for result in results.iter_mut().filter(|result| result.server != peer) {
                 let ratio = result.rate / peer_rate;
-                let target = workload.target(shape, &peer).filter(|_| result.server == OURS);
-                let (target_met, p99_better) =
-                    (target.map(|target| ratio >= target), result.costs.p99_us < peer_p99_us);
+                let target = target.filter(|_| result.server == OURS);
+                let target_met =
+                    target.filter(|_| result.solo_rounds + peer_solo_rounds == 0).map(|target| ratio >= target);
+                let p99_better = result.costs.p99_us < peer_p99_us;
                 result.against_baseline = Some(Comparison { ratio, target, target_met, p99_better });
             }
         }
@@ -152,6 +169,7 @@ impl Outcome {
             rate,
             spread: (rates().fold(rate, f64::max) - rates().fold(rate, f64::min)) / rate,
             cut_short: rounds.iter().any(|round| round.seconds < seconds),
+            solo_rounds: rounds.iter().filter(|round| round.went_solo).count(),
             costs: Costs::new(&rounds),
             against_baseline: None,
             rounds,
@@ -176,11 +194,15 @@ impl Costs {
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { workload, shape, unit, results, failed } = self;
-        for Outcome { server, rate, spread, cut_short, costs, against_baseline, .. } in results {
-            let (rate, note) = (figure(*rate), if *cut_short { " (cut short)" } else { "" });
+        for Outcome { server, rate, spread, cut_short, solo_rounds, costs, against_baseline, rounds } in results {
+            let (rate, mut note) = (figure(*rate), String::from(if *cut_short { " (cut short)" } else { "" }));
+            if *solo_rounds > 0 {
+                note += &format!(" (**Solo** in {solo_rounds} of {} rounds)", rounds.len());
+            }
             write!(f, "| {workload} | {shape} | {server} | {rate} {unit}{note} | {:.0}% | {costs} |", spread * 100.0)?;
             if let Some(Comparison { ratio, target, target_met, p99_better }) = against_baseline {
-                let target = target.zip(*target_met).map(|(target, met)| format!("{target}× {}", met_or_missed(met)));
+                let target =
+                    target.map(|target| format!("{target}× {}", target_met.map_or("**not judged**", met_or_missed)));
                 let p99 = if *p99_better { "better" } else { "**worse**" };
                 write!(f, " {ratio:.2}× | {} | {p99} |", target.unwrap_or_default())?;
             }
@@ -217,6 +239,7 @@ pub fn figure(value: f64) -> String {
         10_000.0.. => format!("{:.1}k", value / 1e3),
         100.0.. => format!("{value:.0}"),
         10.0.. => format!("{value:.1}"),
+        0.001..0.1 => format!("{value:.3}"),
         _ => format!("{value:.2}"),
     }
 }
@@ -227,7 +250,7 @@ pub fn write_json(path: Option<&Path>, results: &impl Serialize) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     let upper = *values.get(values.len() / 2)?;
@@ -237,7 +260,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::DIOD;
+    use crate::server::{DIOD, ZEROFS};
 
     #[test]
     fn median_of_odd_even_and_no_values() {
@@ -246,10 +269,26 @@ mod tests {
         assert_eq!(median([].into_iter()), None);
     }
 
+    fn terms(name: &str) -> Terms {
+        Terms { name: name.into(), dialect: "".into(), msize: 0, removal: Removal::Unlinkat }
+    }
+
+    #[test]
+    fn a_cell_in_which_either_pair_went_solo_is_not_judged() {
+        let report = Report::new(vec![terms(OURS), terms(ZEROFS)], Some(ZEROFS), true, 1.0, 1);
+        let round =
+            |operations, went_solo| Ok(vec![Sample { operations, seconds: 1.0, went_solo, ..Sample::default() }]);
+        for (ours, peer, met) in [(false, false, Some(true)), (true, false, None), (false, true, None)] {
+            let cell = Cell::new(&report, Workload::Create, Shape::Depth32, vec![round(16, ours), round(1, peer)]);
+            let comparison = cell.results[0].against_baseline.unwrap();
+            assert_eq!((comparison.target, comparison.target_met), (Some(15.0), met));
+            assert_eq!(cell.to_string().contains("Solo"), met.is_none());
+        }
+    }
+
     #[test]
     fn a_cell_is_judged_on_medians_against_the_target_of_its_shape() {
-        let terms = |name: &str| Terms { name: name.into(), dialect: "".into(), msize: 0, removal: Removal::Unlinkat };
-        let report = Report::new(vec![terms(OURS), terms(DIOD)], Some(DIOD), 1.0, 3);
+        let report = Report::new(vec![terms(OURS), terms(DIOD)], Some(DIOD), false, 1.0, 3);
         let rounds = |counts: [u64; 3], p99_us| {
             counts.map(|operations| Sample { operations, seconds: 1.0, p99_us, ..Sample::default() }).to_vec()
         };

@@ -92,7 +92,7 @@ impl Scale {
         let client = Client::connect(&instance.endpoint, 1)?;
         let dir = client.make_scratch_dir()?;
         let dir = dir.as_bytes();
-        self.fill(Pass { client, server: instance.process(), phases: &mut results.phases }, dir, contents)?;
+        self.fill(Pass { client, server: instance.processes(), phases: &mut results.phases }, dir, contents)?;
 
         if let Some(owned) = &mut instance.owned {
             let start = Instant::now();
@@ -101,7 +101,7 @@ impl Scale {
         }
         let connect = || Client::connect(&instance.endpoint, 1);
         self.check(
-            Pass { client: connect()?, server: instance.process(), phases: &mut results.phases },
+            Pass { client: connect()?, server: instance.processes(), phases: &mut results.phases },
             dir,
             contents,
         )?;
@@ -174,7 +174,7 @@ impl Scale {
 /// The phases on one side of the restart.
 struct Pass<'a> {
     client: Client,
-    server: Option<Process>,
+    server: Vec<Process>,
     phases: &'a mut Vec<Phase>,
 }
 
@@ -190,7 +190,7 @@ impl Pass<'_> {
         if amount == 0 {
             return Ok(());
         }
-        let meter = Meter::new(self.server);
+        let meter = Meter::new(self.server.clone());
         meter.window(|| work(&self.client, &meter)).with_context(|| format!("cannot {name}"))?;
         let sample = meter.sample()?;
         let (rate, costs) = (amount as f64 / sample.seconds, Costs::new(std::slice::from_ref(&sample)));

@@ -1,6 +1,8 @@
 //! The figures of the scenarios, as one Markdown table with a column for each server.
 
-use std::fmt;
+use std::{fmt, thread};
+
+use anyhow::{Result, ensure};
 
 use crate::report::{figure, met_or_missed, table_heading};
 use crate::server::{OURS, Server};
@@ -95,7 +97,7 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn new(title: String) -> Self {
+    fn new(title: String) -> Self {
         Self { title, figures: Vec::new(), failed: false }
     }
 
@@ -104,7 +106,7 @@ impl Column {
         self.figures.push(figure);
     }
 
-    pub fn fail(&mut self, error: &anyhow::Error) {
+    fn fail(&mut self, error: &anyhow::Error) {
         eprintln!("{} failed: {error:#}", self.title);
         self.failed = true;
     }
@@ -113,7 +115,7 @@ impl Column {
 /// Ours, if it takes part, is the first column.
 pub struct Table {
     has_ours: bool,
-    pub failures: usize,
+    failures: usize,
 }
 
 impl Table {
@@ -124,8 +126,41 @@ impl Table {
         Self { has_ours: names[0] == OURS, failures: 0 }
     }
 
+    /// Runs a scenario's `trial` on each server, and prints its rows. Servers that would not disturb each other, such
+    /// as idle ones, can run `at_once`.
+    pub fn measure(
+        &mut self,
+        scenario: &str,
+        servers: &[Server],
+        at_once: bool,
+        trial: impl Fn(&Server, &mut Column) -> Result<()> + Sync,
+    ) {
+        let try_on = &|server: &Server| {
+            let mut column = Column::new(format!("{scenario} on {}", server.name));
+            // This server should not pay for the dirty pages of the last.
+            rustix::fs::sync();
+            if let Err(error) = trial(server, &mut column) {
+                column.fail(&error);
+            }
+            column
+        };
+        let columns = match at_once {
+            true => thread::scope(|scope| {
+                let threads: Vec<_> = servers.iter().map(|server| scope.spawn(move || try_on(server))).collect();
+                threads.into_iter().map(|thread| thread.join().expect("a trial does not panic")).collect()
+            }),
+            false => servers.iter().map(try_on).collect::<Vec<_>>(),
+        };
+        self.add(scenario, &columns);
+    }
+
+    pub fn finish(self) -> Result<()> {
+        ensure!(self.failures == 0, "{} of the trials failed", self.failures);
+        Ok(())
+    }
+
     /// Prints a scenario's rows. Every server gives the same figures in the same order, until it fails.
-    pub fn add(&mut self, scenario: &str, columns: &[Column]) {
+    fn add(&mut self, scenario: &str, columns: &[Column]) {
         let longest = columns.iter().map(|column| &column.figures).max_by_key(|figures| figures.len());
         for (row, Figure { name, .. }) in longest.into_iter().flatten().enumerate() {
             let of = |column: usize| columns.get(column)?.figures.get(row);

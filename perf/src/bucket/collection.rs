@@ -81,7 +81,7 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     fn new(trial: &'a Trial<'_>) -> Result<Self> {
-        let log = BufReader::new(File::open(&trial.server().daemon.log)?);
+        let log = BufReader::new(File::open(&trial.server().nodes[0].daemon.log)?);
         Ok(Self { proxy: trial.proxy(), log, line: String::new(), in_logged_pass: false })
     }
 

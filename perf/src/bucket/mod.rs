@@ -10,18 +10,17 @@ mod idle;
 mod paused;
 mod trial;
 
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use self::data_set::Order;
 use self::paused::Load;
 use self::trial::Trial;
 use crate::server::{Cache, Server};
-use crate::table::{Column, Table};
-use crate::{Protocol, option_name, or_all, positive};
+use crate::table::Table;
+use crate::{Protocol, option_name, or_all, positive, seconds};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Scenario {
@@ -97,32 +96,13 @@ impl Settings {
         for &scenario in or_all(&self.scenarios) {
             let paused = matches!(scenario, Scenario::PausedBulk | Scenario::PausedFiles);
             let servers = servers(if paused { self.paused_memory_size_gb } else { self.memory_size_gb });
-            let try_on = |server| self.try_on(server, scenario);
-            let columns = match scenario {
-                // Idle servers do not disturb each other.
-                Scenario::Idle => thread::scope(|scope| {
-                    let threads: Vec<_> = servers.iter().map(|server| scope.spawn(move || try_on(server))).collect();
-                    threads.into_iter().map(|thread| thread.join().expect("a trial does not panic")).collect()
-                }),
-                _ => servers.iter().map(try_on).collect::<Vec<_>>(),
-            };
-            table.add(&option_name(&scenario), &columns);
+            table.measure(&option_name(&scenario), &servers, scenario == Scenario::Idle, |server, column| {
+                self.protocol
+                    .start(server)?
+                    .finish_after(|instance| scenario.run(&mut Trial::new(self, instance, column)))
+            });
         }
-        ensure!(table.failures == 0, "{} of the trials failed", table.failures);
-        Ok(())
-    }
-
-    fn try_on(&self, server: &Server, scenario: Scenario) -> Column {
-        let mut column = Column::new(format!("{} on {}", option_name(&scenario), server.name));
-        // This server should not pay for the dirty pages of the last.
-        rustix::fs::sync();
-        let result = self.protocol.start(server).and_then(|instance| {
-            instance.finish_after(|instance| scenario.run(&mut Trial::new(self, instance, &mut column)))
-        });
-        if let Err(error) = result {
-            column.fail(&error);
-        }
-        column
+        table.finish()
     }
 }
 
@@ -143,8 +123,4 @@ impl Scenario {
             Self::GarbageFsync => collection::run(trial),
         }
     }
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(positive(text)?)?)
 }

@@ -44,7 +44,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn process(&self) -> Process {
-        self.server().daemon.process()
+        self.server().nodes[0].daemon.process()
     }
 
     pub fn store(&self) -> &Store {
@@ -52,7 +52,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn proxy(&self) -> &Proxy {
-        self.store().proxy.as_ref().expect("the store has a proxy")
+        self.server().proxy()
     }
 
     pub fn set_delay_ms(&self, delay_ms: u64) {
@@ -63,7 +63,7 @@ impl<'a> Trial<'a> {
     /// process began.
     pub fn restart(&mut self, signal: Signal, cache: Cache, delay_ms: u64) -> Result<Instant> {
         self.set_delay_ms(0);
-        self.server_mut().daemon.stop(signal)?;
+        self.server_mut().nodes[0].daemon.stop(signal)?;
         self.set_delay_ms(delay_ms);
         self.proxy().take_counts();
         self.server_mut().start_again(cache)

@@ -56,7 +56,7 @@ impl<'a, F: Future<Output = Result<()>>> Tasks<'a, F> {
     }
 
     pub fn interest(&self) -> PollFlags {
-        if self.connection.outbox.borrow().is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        self.connection.outbox.borrow().interest()
     }
 
     pub fn handle(&mut self, ready: PollFlags) -> Result<()> {

@@ -7,6 +7,8 @@
 mod connection;
 mod files;
 mod lane;
+mod link;
+mod roamer;
 mod transport;
 
 use std::cell::Cell;
@@ -20,6 +22,7 @@ use zf_wire::Dialect;
 use self::connection::{Connection, Tasks};
 pub use self::files::Removal;
 pub use self::lane::{Lane, ROOT};
+pub use self::roamer::{Answer, Roamer, rebind_request};
 pub use self::transport::Address;
 use self::transport::SILENCE_LIMIT;
 

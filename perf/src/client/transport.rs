@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, BytesMut};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, sendmsg};
@@ -79,6 +80,11 @@ pub struct Outbox {
 impl Outbox {
     pub fn is_empty(&self) -> bool {
         self.buffer.is_empty() && self.lent.is_empty()
+    }
+
+    /// What to wait for on its socket.
+    pub fn interest(&self) -> PollFlags {
+        if self.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
     }
 
     pub fn push(&mut self, payload: &'static [u8]) {

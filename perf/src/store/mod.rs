@@ -10,6 +10,7 @@ mod traffic;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -20,7 +21,8 @@ use crate::daemon::{Daemon, free_address};
 #[derive(Clone)]
 pub struct StoreLaunch {
     pub minio: PathBuf,
-    pub proxied: bool,
+    /// The delay that its proxy begins with, if it has one.
+    pub proxy_delay: Option<Duration>,
 }
 
 pub struct Store {
@@ -44,7 +46,8 @@ impl Store {
         ]);
         let mut minio = Daemon::spawn(command, dir.join("minio.log"))?;
         minio.await_ready(|| s3::create_bucket(address)).inspect_err(|_| minio.show_log())?;
-        let proxy = launch.proxied.then(|| Proxy::start(address)).transpose()?;
+        let proxy = launch.proxy_delay.map(|delay| Proxy::start(address).inspect(|proxy| proxy.set_delay(delay)));
+        let proxy = proxy.transpose()?;
         Ok(Self { proxy, address, minio })
     }
 

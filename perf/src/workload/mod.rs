@@ -36,6 +36,9 @@ pub enum Workload {
 }
 
 impl Workload {
+    /// Those with a [`Workload::pair_target`].
+    pub const FOR_PAIRS: [Self; 3] = [Self::RandomWrite, Self::Create, Self::SeqWrite];
+
     /// Prepares, measures and verifies.
     pub fn run(self, bench: &Bench<'_>) -> Result<()> {
         match self {
@@ -78,6 +81,17 @@ impl Workload {
             crate::server::DIOD => Some(diod[shape as usize]),
             _ => None,
         }
+    }
+
+    /// The same when both are Connected pairs.
+    pub fn pair_target(self, shape: Shape, peer: &str) -> Option<f64> {
+        let zerofs = match self {
+            Self::RandomWrite => [5., 20., 8.],
+            Self::Create => [4., 15., 4.],
+            Self::SeqWrite => [2.5, 2.5, 2.5],
+            _ => return None,
+        };
+        (peer == crate::server::ZEROFS).then_some(zerofs[shape as usize])
     }
 }
 
