@@ -33,6 +33,11 @@ impl Client {
         Self::dial(address).negotiate(dialect).expect("Tversion succeeds")
     }
 
+    /// For a server that may not be there, which is `ENOTCONN`.
+    pub fn try_connect(address: &str, dialect: Dialect) -> Result<Self, Errno> {
+        Self::over(TcpStream::connect(address).or(Err(Errno::NOTCONN))?).negotiate(dialect)
+    }
+
     /// A connection on which [`ROOT`] is the root directory, for user `uid`.
     pub fn attach(address: &str, dialect: Dialect, uid: u32) -> Self {
         Self::try_attach(address, dialect, uid).expect("Tattach succeeds")
@@ -40,7 +45,7 @@ impl Client {
 
     /// For a server that may have gone, which is `ENOTCONN`.
     pub fn try_attach(address: &str, dialect: Dialect, uid: u32) -> Result<Self, Errno> {
-        let mut client = Self::over(TcpStream::connect(address).or(Err(Errno::NOTCONN))?).negotiate(dialect)?;
+        let mut client = Self::try_connect(address, dialect)?;
         client.call(Request::Attach { fid: ROOT, afid: Fid::NONE, uname: Str(b""), aname: Str(b""), n_uname: uid })?;
         Ok(client)
     }

@@ -22,6 +22,13 @@ impl Starting {
         self.0.signal(signal);
     }
 
+    /// Does not wait, since a node of a pair may never listen. If it does, that will be at `address`.
+    pub fn at(self, address: &str) -> Server {
+        let Self(mut server) = self;
+        server.address = address.into();
+        server
+    }
+
     /// Waits until it listens on TCP. If it fails instead, returns what it wrote to standard error.
     pub fn finish(self) -> Result<Server, String> {
         let Self(mut server) = self;

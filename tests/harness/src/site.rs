@@ -14,9 +14,13 @@ pub const PASSWORD: &str = "a password for tests";
 pub struct Site {
     binary: PathBuf,
     dir: TempDir,
-    /// This and the next field take effect with the next `configure`.
+    /// This and the following fields take effect with the next `configure`.
     pub storage: Storage,
     pub disk_cache_gb: f64,
+    /// For 9P over TCP. At first the port is 0, and so differs from start to start.
+    pub address: String,
+    /// TOML for the sections that every configuration of this site has.
+    pub sections: String,
 }
 
 impl Site {
@@ -24,7 +28,8 @@ impl Site {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let dir = TempDir::new().expect("a temporary directory");
         let storage = Storage::directory(&dir.path().join("data"));
-        let site = Self { binary: binary.into(), dir, storage, disk_cache_gb: 1.0 };
+        let (address, sections) = ("127.0.0.1:0".into(), String::new());
+        let site = Self { binary: binary.into(), dir, storage, disk_cache_gb: 1.0, address, sections };
         site.configure(0.25, "");
         site
     }
@@ -33,11 +38,13 @@ impl Site {
     pub fn configure(&self, memory_gb: f64, more: &str) -> &Self {
         let text = format!(
             "[cache]\ndir = {cache:?}\ndisk_size_gb = {disk_gb:?}\nmemory_size_gb = {memory_gb:?}\n{storage}\
-             [servers.ninep]\nunix_socket = {socket:?}\naddresses = [\"127.0.0.1:0\"]\n{more}\n",
+             [servers.ninep]\nunix_socket = {socket:?}\naddresses = [{address:?}]\n{sections}\n{more}\n",
             cache = self.cache_dir(),
             disk_gb = self.disk_cache_gb,
             storage = self.storage.sections(),
             socket = self.socket(),
+            address = self.address,
+            sections = self.sections,
         );
         fs::write(self.config_file(), text).expect("the configuration is written");
         self

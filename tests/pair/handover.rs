@@ -1,0 +1,96 @@
+//! SIGTERM and `switchover`.
+
+use zf_admin::Role;
+use zf_harness::Signal;
+
+use crate::kit::{MIB, Model, Op, Rng};
+use crate::support::{Load, Pair, fsync_under};
+
+#[test]
+fn a_rolling_restart_goes_unnoticed() {
+    let mut pair = Pair::start();
+    let (load, token) = (Load::start(&pair), pair.leader.token());
+    pair.standby.stop();
+    pair.until_solo();
+    load.until_progress();
+    for _ in 0..2 {
+        pair.rejoin();
+        pair.leader.stop();
+        pair.until_takeover();
+        assert_eq!((pair.leader.logged("waiting out the grace"), pair.leader.token()), (0, token));
+        load.until_progress();
+    }
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn a_switchover_makes_the_same_process_the_standby() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.run("switchover", &[]).expect_err("a standby has nothing to hand over");
+    for failovers in 1..=2 {
+        pair.switch_over();
+        pair.until_connected();
+        assert!(!pair.standby.has_exited() && !pair.standby.admits_clients());
+        assert_eq!((pair.leader.logged("waiting out the grace"), pair.leader.status().failovers), (0, failovers));
+        load.until_progress();
+    }
+    // The first leader leads again, and has a witness again.
+    pair.kill_leader();
+    pair.until_takeover();
+    assert_eq!(pair.leader.logged("waiting out the grace"), 0);
+
+    pair.leader.run("switchover", &[]).expect_err("in Solo there is nobody to hand over to");
+    assert_eq!(pair.leader.status().role, Role::Leader);
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn after_a_clean_stop_either_node_leads_alone_and_keeps_the_token() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.stop();
+    pair.until_solo();
+    load.until_progress();
+    pair.leader.stop();
+
+    pair.standby.start();
+    pair.until_takeover();
+    assert_eq!(pair.leader.logged("waiting out the grace"), 0);
+    load.until_progress();
+    pair.leader.stop();
+    pair.leader.start();
+    pair.leader.until_serving();
+    assert_eq!(pair.leader.logged("waiting out the grace"), 0);
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn a_leader_whose_standby_cannot_take_over_stores_everything_itself() {
+    let mut pair = Pair::start();
+    let (mut model, token) = (Model::default(), pair.leader.token());
+    pair.leader.mount().run(&mut model, [Op::Create("file".into()), Op::write("file", 0, Rng(0).noise(MIB))]);
+    pair.until_connected();
+    pair.standby.freeze();
+    pair.leader.stop();
+    pair.standby.kill();
+
+    pair.leader.start();
+    pair.leader.until_serving();
+    pair.leader.mount().assert_holds(&model);
+    assert_eq!(fsync_under(&mut pair.leader.client(), token), Ok(()));
+}
+
+#[test]
+fn stopping_both_nodes_at_once_loses_nothing() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.server().signal(Signal::TERM);
+    pair.leader.stop();
+    pair.standby.stop();
+
+    pair.leader.start();
+    pair.standby.start();
+    load.until_progress();
+    load.finish(if pair.leader.admits_clients() { &pair.leader } else { &pair.standby });
+}

@@ -1,0 +1,29 @@
+//! The leader/standby pair: real processes, the unchanged clients, and a network and a store that misbehave.
+//!
+//! Most of the time goes in waiting out graces, so `--test-threads 6` suits even two cores. Further runs are ignored by
+//! default, and are chosen by name:
+//!
+//! | `cargo test --test pair -- --ignored …` | Needs |
+//! |---|---|
+//! | `minio_` | MinIO at `TEST_MINIO_URL`, with its default keys |
+//! | `long_` | Ten minutes |
+
+#[path = "../bucket/support/mod.rs"]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the bucket tests use the rest")]
+mod bucket;
+mod claimants;
+mod handover;
+mod idle;
+#[path = "../storage/kit/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the storage tests use the rest")]
+mod kit;
+mod marker;
+mod monitoring;
+mod partitions;
+mod reconnect;
+mod refusals;
+mod restarts;
+mod shipping;
+mod soak;
+mod support;
+mod takeover;

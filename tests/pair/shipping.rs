@@ -1,0 +1,142 @@
+//! The log on its way to the standby. Each test ends in a takeover, which shows what the standby really has.
+
+use std::thread;
+use std::time::Duration;
+
+use zf_harness::ROOT;
+use zf_wire::consts::open;
+
+use crate::bucket::COLLECTING;
+use crate::kit::{KIB, MIB, Model, Mount, Op, Rng, Setup};
+use crate::support::{Load, Pair, SUSPICION, Way, fsync_under, until, until_undisturbed};
+
+/// Of a Twrite on a Z connection, with its envelope.
+const WRITE_HEADER_LEN: usize = 48;
+
+#[test]
+fn a_frozen_standby_costs_one_pause_and_deposes_nobody() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.freeze();
+    pair.until_solo();
+    let switches = pair.leader.logged("switching to Solo");
+    load.until_progress();
+    thread::sleep(SUSPICION);
+    assert!(switches > 0 && pair.leader.logged("switching to Solo") == switches);
+
+    pair.standby.thaw();
+    pair.until_connected();
+    assert_eq!((pair.standby.logged("waiting out the grace"), pair.leader.status().failovers), (0, 0));
+    pair.kill_leader();
+    pair.until_takeover();
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn a_restarted_standby_catches_up_and_can_take_over() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.kill();
+    pair.rejoin();
+    pair.kill_leader();
+    pair.until_takeover();
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn the_largest_writes_keep_the_pair_connected_and_survive() {
+    let (mut pair, mut rng) = (Pair::start(), Rng(0));
+    let mut client = pair.leader.client();
+    let (fid, len) = (client.create(ROOT, "file", 0o644).unwrap(), client.msize as usize - WRITE_HEADER_LEN);
+    let mut pieces = Vec::new();
+    until_undisturbed(|| {
+        pair.until_connected();
+        let switches = pair.leader.logged("switching to Solo");
+        let mut piece = || (0..len.div_ceil(MIB)).map(|_| rng.noise(MIB)).collect::<Vec<_>>().concat()[..len].to_vec();
+        pieces = vec![piece(), piece(), piece()];
+        (0..).zip(&pieces).for_each(|(index, piece)| client.write(fid, index * len as u64, piece).unwrap());
+        pair.leader.logged("switching to Solo") == switches
+    });
+    pair.kill_leader();
+    pair.until_takeover();
+
+    let mut client = pair.leader.client();
+    let fid = client.open(ROOT, "file", open::RDONLY).unwrap();
+    for (index, piece) in (0..).zip(&pieces) {
+        assert!(client.read(fid, index * len as u64, len as u32).unwrap() == *piece, "write {index} differs");
+    }
+}
+
+#[test]
+fn a_corrupted_or_broken_connection_never_reaches_the_volume() {
+    let (mut pair, mut model, mut rng) = (Pair::start(), Model::default(), Rng(0));
+    let (mut mount, token) = (pair.leader.mount(), pair.leader.token());
+    mount.run(&mut model, [Op::Create("file".into())]);
+    let mut offsets = (0..).step_by(256 * KIB);
+    let mut append = |mount: &mut Mount| {
+        mount.run(&mut model, [Op::write("file", offsets.next().unwrap(), rng.noise(256 * KIB))]);
+    };
+    pair.reset();
+    append(&mut mount);
+    pair.until_connected();
+    pair.leader.proxy.corrupt();
+    until("a bit is flipped", || {
+        append(&mut mount);
+        pair.leader.proxy.has_corrupted()
+    });
+    append(&mut mount);
+
+    pair.kill_leader();
+    pair.until_takeover();
+    mount = pair.leader.mount();
+    mount.assert_holds(&model);
+    assert_eq!(fsync_under(&mut mount.client, token), Ok(()));
+    pair.stop_and_fsck();
+}
+
+#[test]
+fn a_standby_that_lagged_behind_checkpoints_and_collections_has_an_exact_cache() {
+    let setup = Setup { memory_gb: Setup::TINY.memory_gb, ..COLLECTING };
+    let (mut pair, mut model, mut rng) = (Pair::start_with(setup), Model::default(), Rng(4));
+    let mut work = |mount: &mut Mount, model: &mut Model, count| {
+        for _ in 0..count {
+            let op = Op::random(&mut rng, model);
+            if !matches!(op, Op::Hold(_)) {
+                mount.mirror(model, &op);
+            }
+        }
+    };
+    for is_frozen in [true, false] {
+        let mut mount = pair.leader.mount();
+        work(&mut mount, &mut model, 100);
+        if is_frozen {
+            pair.standby.freeze()
+        } else {
+            pair.leader.proxy.stall(Way::Out)
+        }
+        // What the standby has cached is now changed, indexed and moved without it.
+        work(&mut mount, &mut model, 100);
+        let collections = pair.leader.logged("collected");
+        let garbage = [Op::Create("garbage".into()), Op::write("garbage", 0, Rng(0).noise(3 * MIB)), Op::Fsync];
+        mount.run(&mut model, garbage.into_iter().chain([Op::Unlink("garbage".into()), Op::Fsync]));
+        until("garbage is collected", || pair.leader.logged("collected") > collections);
+        pair.standby.thaw();
+        pair.heal();
+        work(&mut mount, &mut model, 50);
+        pair.until_connected();
+        work(&mut mount, &mut model, 50);
+        // Repacking, too, reaches a Connected standby as records.
+        thread::sleep(Duration::from_millis(1500));
+        work(&mut mount, &mut model, 10);
+
+        pair.kill_leader();
+        pair.until_takeover();
+        pair.leader.mount().assert_holds(&model);
+        pair.rejoin();
+    }
+    pair.standby.stop();
+    pair.stop_and_fsck();
+    pair.leader.start();
+    pair.leader.until_serving();
+    pair.leader.mount().assert_holds(&model);
+}
