@@ -7,6 +7,8 @@
 //! |---|---|
 //! | `minio_` | MinIO at `TEST_MINIO_URL`, with its default keys |
 //! | `long_` | Ten minutes |
+//!
+//! `STORAGE_SEEDS=100..200` runs those seeds of the long random test.
 
 #[path = "../bucket/support/mod.rs"]
 #[allow(dead_code, unused_imports, unused_macros, reason = "the bucket tests use the rest")]
@@ -27,3 +29,4 @@ mod shipping;
 mod soak;
 mod support;
 mod takeover;
+mod warm_cache;

@@ -1,14 +1,12 @@
 //! The log on its way to the standby. Each test ends in a takeover, which shows what the standby really has.
 
 use std::thread;
-use std::time::Duration;
 
 use zf_harness::ROOT;
 use zf_wire::consts::open;
 
-use crate::bucket::COLLECTING;
-use crate::kit::{KIB, MIB, Model, Mount, Op, Rng, Setup};
-use crate::support::{Load, Pair, SUSPICION, Way, fsync_under, until, until_undisturbed};
+use crate::kit::{KIB, MIB, Model, Mount, Op, Rng};
+use crate::support::{Load, Pair, SUSPICION, fsync_under, until, until_undisturbed};
 
 /// Of a Twrite on a Z connection, with its envelope.
 const WRITE_HEADER_LEN: usize = 48;
@@ -92,51 +90,4 @@ fn a_corrupted_or_broken_connection_never_reaches_the_volume() {
     mount.assert_holds(&model);
     assert_eq!(fsync_under(&mut mount.client, token), Ok(()));
     pair.stop_and_fsck();
-}
-
-#[test]
-fn a_standby_that_lagged_behind_checkpoints_and_collections_has_an_exact_cache() {
-    let setup = Setup { memory_gb: Setup::TINY.memory_gb, ..COLLECTING };
-    let (mut pair, mut model, mut rng) = (Pair::start_with(setup), Model::default(), Rng(4));
-    let mut work = |mount: &mut Mount, model: &mut Model, count| {
-        for _ in 0..count {
-            let op = Op::random(&mut rng, model);
-            if !matches!(op, Op::Hold(_)) {
-                mount.mirror(model, &op);
-            }
-        }
-    };
-    for is_frozen in [true, false] {
-        let mut mount = pair.leader.mount();
-        work(&mut mount, &mut model, 100);
-        if is_frozen {
-            pair.standby.freeze()
-        } else {
-            pair.leader.proxy.stall(Way::Out)
-        }
-        // What the standby has cached is now changed, indexed and moved without it.
-        work(&mut mount, &mut model, 100);
-        let collections = pair.leader.logged("collected");
-        let garbage = [Op::Create("garbage".into()), Op::write("garbage", 0, Rng(0).noise(3 * MIB)), Op::Fsync];
-        mount.run(&mut model, garbage.into_iter().chain([Op::Unlink("garbage".into()), Op::Fsync]));
-        until("garbage is collected", || pair.leader.logged("collected") > collections);
-        pair.standby.thaw();
-        pair.heal();
-        work(&mut mount, &mut model, 50);
-        pair.until_connected();
-        work(&mut mount, &mut model, 50);
-        // Repacking, too, reaches a Connected standby as records.
-        thread::sleep(Duration::from_millis(1500));
-        work(&mut mount, &mut model, 10);
-
-        pair.kill_leader();
-        pair.until_takeover();
-        pair.leader.mount().assert_holds(&model);
-        pair.rejoin();
-    }
-    pair.standby.stop();
-    pair.stop_and_fsck();
-    pair.leader.start();
-    pair.leader.until_serving();
-    pair.leader.mount().assert_holds(&model);
 }
