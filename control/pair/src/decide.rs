@@ -106,7 +106,7 @@ impl Told {
             (true, false) => tracing::info!("this node still leads, and serves again"),
             _ => {}
         }
-        if let Some(hindrance) = node.hindrance(now).filter(|hindrance| self.hindrance.as_ref() != Some(hindrance)) {
+        if let Some(hindrance) = node.hindrance().filter(|hindrance| self.hindrance.as_ref() != Some(hindrance)) {
             tracing::warn!("not taking over: {hindrance}");
             self.hindrance = Some(hindrance);
         }

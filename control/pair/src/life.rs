@@ -173,6 +173,12 @@ impl Pair {
             };
             match done {
                 Err(StoreError::Deposed) => shared.tell(|state, _| state.node.opening_was_fenced()),
+                // To exit would be to lose what only this node has.
+                Err(error) if shared.look(|state, _| shared.is_covered(state)) => {
+                    tracing::error!(error = &error as &dyn std::error::Error, "cannot take over, but will go on trying");
+                    sleep(POLICY.abandoned).await;
+                    shared.tell(|state, _| state.node.opening_was_fenced());
+                }
                 done => done?,
             }
         }
@@ -205,15 +211,22 @@ impl Pair {
         Ok(engine)
     }
 
-    /// Hands over if there is a standby, and otherwise records a clean stop. Either way the log is stored as far as it
-    /// can be, even by a node that has been replaced: its successor may yet die.
+    /// Stops answering, says so, and stores the log as far as it can. Even a node that has been replaced does, since its
+    /// successor may yet die. Then one of three things happens:
+    ///
+    /// - The standby claims the marker. That is a handover, or an error if it came before we resigned.
+    /// - Nobody does, and everything is stored: the marker records a clean stop.
+    /// - Nobody does, and a seal is in the way: somebody without the marker has the volume, which is an error.
     async fn leave(&self, mut volume: Volume, engine: Engine) -> Result<(), PairError> {
         let (shared, log) = (&*self.shared, volume.fs().log().clone());
         volume.stop_chores().await;
         let hands_over = shared.look(|state, _| state.node.is_connected()) && !log.gate().is_shut();
         let farewell = if hands_over { Farewell::Brief } else { Farewell::Thorough };
         tokio::task::spawn_blocking(move || engine.stop(farewell)).await.expect("a core that panics aborts");
-        shared.tell(|state, _| state.node.resign());
+        let goes_freely = shared.tell(|state, _| {
+            state.node.resign();
+            state.retirement.is_none()
+        });
 
         let is_stored = tokio::select! {
             flushed = volume.flush() => flushed.is_ok(),
@@ -232,7 +245,7 @@ impl Pair {
         }
         match shared.retired().await {
             Retirement::Stopped => Ok(closed?),
-            Retirement::Replaced(successor) if hands_over => {
+            Retirement::Replaced(successor) if goes_freely => {
                 tracing::info!("handed over to node {successor}");
                 Ok(())
             }
@@ -277,7 +290,7 @@ impl Shared {
                 matches!(report.stance, Stance::Leading(_)) && now.since(*heard_at) <= POLICY.ack_fresh
             });
             state.is_ending = match state.node.stage() {
-                Stage::Waiting => !state.is_swapping && (leader_is_well || !self.is_covered(state, now)),
+                Stage::Waiting => !state.is_swapping && (leader_is_well || !self.is_covered(state)),
                 _ => state.following.is_none(),
             };
             state.is_ending

@@ -12,6 +12,9 @@ use crate::life::Socket;
 use crate::peer::{Line, PeerError, Request, Resume};
 use crate::state::{Shared, State, TICK};
 
+/// A link that is slower than the writers would never catch up. Then they have to slow down.
+const MOST_ROUNDS: u32 = 5;
+
 pub(crate) struct Linker {
     pub shared: Arc<Shared>,
     pub peer: String,
@@ -34,12 +37,9 @@ enum Loss {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    /// The gate will wait for it once it gets from `since` to the `head` of that moment within one heartbeat.
-    CatchingUp {
-        head: Position,
-        since: Moment,
-    },
+enum Step {
+    /// The gate will wait for it once it has been quick to get to the `head` that the log had at `since`.
+    CatchingUp { head: Position, since: Moment, rounds: u32 },
     /// The gate waits for it. Records up to `unheld` were acknowledged without it.
     Joining {
         unheld: Position,
@@ -55,14 +55,14 @@ impl Linker {
             let standby = self.shared.until(|state, now| state.node.candidate().filter(|_| is_there(state, now))).await;
             match timeout(POLICY.suspicion, self.connect(standby)).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok((link, line)) => {
-                    let mut phase = Phase::CatchingUp { head: self.log.head(), since: self.shared.now() };
-                    let Err(loss) = self.watch(&link, standby, &mut phase).await;
+                    let mut step = Step::CatchingUp { head: self.log.head(), since: self.shared.now(), rounds: 0 };
+                    let Err(loss) = self.watch(&link, standby, &mut step).await;
                     self.shipper.detach();
                     drop(line);
                     self.shared.tell(|state, _| {
                         state.node.standby_is(Standby::Absent);
-                        match (state.node.stage(), phase) {
-                            (Stage::Leading, Phase::Connected) => {
+                        match (state.node.stage(), step) {
+                            (Stage::Leading, Step::Connected) => {
                                 tracing::warn!("switching to Solo, as the standby is lost: {loss}")
                             }
                             (Stage::Leading, _) => tracing::info!("the standby has not caught up: {loss}"),
@@ -89,7 +89,7 @@ impl Linker {
         Ok((self.shipper.attach(wire, accepted, is_remote), line))
     }
 
-    async fn watch(&self, link: &Link<Socket>, standby: Incarnation, phase: &mut Phase) -> Result<Infallible, Loss> {
+    async fn watch(&self, link: &Link<Socket>, standby: Incarnation, step: &mut Step) -> Result<Infallible, Loss> {
         let (mut last_look, mut awake_since) = (self.shared.now(), self.shared.now());
         let (mut last_accepted, mut moved_at) = (link.accepted(), last_look);
         loop {
@@ -109,29 +109,29 @@ impl Linker {
                 None if is_overdue(moved_at) => Err(Loss::Stalled),
                 None => Ok(()),
             })?;
-            *phase = self.advance(*phase, standby, accepted, now);
+            *step = self.advance(*step, standby, accepted, now);
             let _ticked = timeout(TICK, self.shared.changed.rung_since(seen)).await;
         }
     }
 
-    fn advance(&self, phase: Phase, standby: Incarnation, accepted: Position, now: Moment) -> Phase {
-        match phase {
-            Phase::CatchingUp { head, since } if accepted >= head && now.since(since) > POLICY.heartbeat => {
-                Phase::CatchingUp { head: self.log.head(), since: now }
+    fn advance(&self, step: Step, standby: Incarnation, accepted: Position, now: Moment) -> Step {
+        match step {
+            Step::CatchingUp { head, since, rounds: rounds @ ..MOST_ROUNDS } if accepted >= head && now.since(since) > POLICY.ack_fresh => {
+                Step::CatchingUp { head: self.log.head(), since: now, rounds: rounds + 1 }
             }
-            Phase::CatchingUp { head, .. } if accepted >= head => self.shared.tell(|state, _| {
+            Step::CatchingUp { head, .. } if accepted >= head => self.shared.tell(|state, _| {
                 state.node.standby_is(Standby::Joining(standby));
-                Phase::Joining { unheld: self.log.await_standby() }
+                Step::Joining { unheld: self.log.await_standby() }
             }),
-            Phase::Joining { unheld } if accepted >= unheld => {
+            Step::Joining { unheld } if accepted >= unheld => {
                 self.shared.tell(|state, _| state.node.standby_is(Standby::Covering(standby)));
-                Phase::Covering
+                Step::Covering
             }
-            Phase::Covering if self.shared.look(|state, _| state.node.is_connected()) => {
+            Step::Covering if self.shared.look(|state, _| state.node.is_connected()) => {
                 tracing::info!("standby connected");
-                Phase::Connected
+                Step::Connected
             }
-            phase => phase,
+            step => step,
         }
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct Shared {
 
 pub(crate) struct State {
     pub node: Node,
-    pub following: Option<Following>,
+    pub following: Option<Followed>,
     pub leading: Option<Leading>,
     pub is_swapping: bool,
     /// The process is about to end, and must begin nothing.
@@ -45,7 +45,7 @@ pub(crate) struct State {
 }
 
 /// What a standby has of one leadership. It is void once a later one has been read as active.
-pub(crate) struct Following {
+pub(crate) struct Followed {
     pub leadership: Leadership,
     pub mirror: Arc<Mirror>,
     pub follower: Option<Follower>,
@@ -83,12 +83,15 @@ impl State {
         Beat { report, log }: Beat,
     ) -> Result<(), zf_ha::Objection> {
         self.node.objection_to(&report.node, now).map_or(Ok(()), Err)?;
-        let is_sender = |following: &&mut Following| following.leadership.incarnation == report.incarnation;
+        let is_sender = |following: &&mut Followed| following.leadership.incarnation == report.incarnation;
         // A leader that hands over is no longer Connected, and yet its standby is as covered as ever.
         let log = log.filter(|_| report.ended.is_none());
         if let (Some(following), Some(log)) = (self.following.as_mut().filter(is_sender), log) {
             following.mirror.leader_has(log.durable, log.indexed);
             following.watermarks = Some(log);
+            if log.connected.is_some() {
+                self.node.told_connected();
+            }
         }
         match asked_at {
             Some(asked_at) => self.node.answered(now, asked_at, report),
@@ -147,7 +150,7 @@ impl Shared {
                 let (mirror, _runtime) =
                     (Arc::new(Mirror::new(leadership.epoch, self.mirror_memory)), self.bulk.enter());
                 let follower = Some(self.volume.clone().follow(mirror.clone()));
-                *following = Some(Following { leadership, mirror, follower, line: None, watermarks: None });
+                *following = Some(Followed { leadership, mirror, follower, line: None, watermarks: None });
                 tracing::info!("following the leader of epoch {}", leadership.epoch);
             }
             (None, Some(following)) => {

@@ -6,13 +6,13 @@ use tokio::sync::oneshot;
 use zf_admin::{Copies, Latency, Mode, Peer, Positions, Role, Status, Subject};
 use zf_ha::{Moment, POLICY, Stage, Stance};
 
-use crate::state::{Following, Leading, Shared, State};
+use crate::state::{Followed, Leading, Shared, State};
 
 impl Shared {
     /// Whether this node, as a standby, has all that its leader has acknowledged, as far as it has been told.
-    pub fn is_covered(&self, state: &State, now: Moment) -> bool {
+    pub fn is_covered(&self, state: &State) -> bool {
         let connected = state.following.as_ref().and_then(|following| following.watermarks?.connected);
-        connected == Some(self.me.incarnation) && state.node.hindrance(now).is_none()
+        connected == Some(self.me.incarnation) && state.node.hindrance().is_none()
     }
 
     fn describe(&self, state: &State, now: Moment) -> Status {
@@ -26,7 +26,7 @@ impl Shared {
         let is_present = |peer: &Peer| u128::from(peer.silent_ms) < POLICY.suspicion.as_millis();
         let leads = node.stage() == Stage::Leading;
         let has_leader = leads || peer.as_ref().is_some_and(|peer| peer.role == Role::Leader && is_present(peer));
-        let covered = if leads { node.is_connected() } else { self.is_covered(state, now) };
+        let covered = if leads { node.is_connected() } else { self.is_covered(state) };
         let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
         Status {
             node_id: Some(self.me.node.0.clone()),
@@ -70,7 +70,7 @@ fn positions(state: &State) -> Positions {
             durable: Some(log.gate().durable().0),
             indexed: Some(indexed.borrow().0),
         },
-        (None, Some(Following { mirror, watermarks, .. })) => {
+        (None, Some(Followed { mirror, watermarks, .. })) => {
             let progress = mirror.progress();
             Positions {
                 head: watermarks.map(|watermarks| watermarks.head.0),
@@ -90,7 +90,7 @@ fn note(State { node, peer_trouble, .. }: &State, now: Moment) -> Option<String>
             Some("the marker cannot be read, so nobody is served; that ends by itself when the store answers".into())
         }
         Stage::Claiming { until } => Some(format!("the last leader's grace ends in {:.1?}", until.since(now))),
-        _ => node.hindrance(now).map(|hindrance| hindrance.to_string()).or_else(|| peer_trouble.clone()),
+        _ => node.hindrance().map(|hindrance| hindrance.to_string()).or_else(|| peer_trouble.clone()),
     }
 }
 

@@ -70,7 +70,7 @@ pub struct MirrorProgress {
 
 impl Mirror {
     pub fn new(epoch: Epoch, memory: usize) -> Self {
-        Self { epoch, memory, state: Mutex::default(), changed: Bell::default() }
+        Self { epoch, memory: memory.min(MOST_LEN), state: Mutex::default(), changed: Bell::default() }
     }
 
     pub fn epoch(&self) -> Epoch {

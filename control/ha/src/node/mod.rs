@@ -14,7 +14,7 @@ pub use self::leader::Standby;
 use self::view::View;
 pub use self::waiting::Hindrance;
 use self::waiting::Waiting;
-use crate::marker::{Identity, Incarnation, Marker, NodeId};
+use crate::marker::{Identity, Incarnation, Marker, NodeId, Unsynced};
 use crate::policy::{Moment, Policy};
 use crate::report::{Leadership, Report, Stance};
 
@@ -194,7 +194,7 @@ impl Node {
     /// The peer has sent a heartbeat.
     pub fn heard(&mut self, now: Moment, report: Report) {
         if let Role::Waiting(waiting) = &mut self.role {
-            waiting.heard(now, &report);
+            waiting.heard(&self.cx, now, &report);
         }
         self.cx.peer = Some((report, now));
     }
@@ -211,7 +211,15 @@ impl Node {
     /// A witness has seen the process of this incarnation exit.
     pub fn witnessed(&mut self, ended: Incarnation) {
         if let Role::Waiting(waiting) = &mut self.role {
-            waiting.proven(ended);
+            waiting.proven(&self.cx, ended);
+        }
+    }
+
+    /// The leader says that the marker names us as its standby. Reading that now saves a takeover one round trip.
+    pub fn told_connected(&mut self) {
+        let is_known = self.marker().and_then(Marker::unsynced) == Some(Unsynced::AlsoOn(self.cx.me().incarnation));
+        if let (Role::Waiting(waiting), false) = (&mut self.role, is_known) {
+            waiting.expect_news();
         }
     }
 
@@ -291,8 +299,8 @@ impl Node {
     }
 
     /// What keeps this node from replacing a leader that is not there.
-    pub fn hindrance(&self, now: Moment) -> Option<Hindrance> {
-        if let Role::Waiting(waiting) = &self.role { waiting.hindrance(&self.cx, now) } else { None }
+    pub fn hindrance(&self) -> Option<Hindrance> {
+        if let Role::Waiting(waiting) = &self.role { waiting.hindrance(&self.cx) } else { None }
     }
 
     /// Why nothing that `other` says may be heeded.

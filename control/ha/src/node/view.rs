@@ -51,6 +51,10 @@ impl View {
         self.request.is_none() && now >= self.rests_until
     }
 
+    pub fn last_seen(&self) -> Moment {
+        self.last_seen
+    }
+
     pub fn stood_still(&self) -> Duration {
         self.last_seen.since(self.first_seen)
     }

@@ -1,5 +1,7 @@
 //! A node that does not own the marker: it follows the leader, and claims when it must and may.
 
+use std::time::Duration;
+
 use super::claim::Claim;
 use super::{Action, Context, Lineage, Objection, Retirement, Role};
 use crate::marker::{Incarnation, Marker, NodeId, Phase, Unsynced};
@@ -14,6 +16,8 @@ pub(super) struct Waiting {
     ended: Option<Incarnation>,
     /// What our last claim rested on. It may land long after we have given up on its answer.
     attempt: Option<Grounds>,
+    /// Whether the leader has said that the marker has changed.
+    has_news: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +45,7 @@ pub enum Hindrance {
 
 impl Waiting {
     pub fn new(now: Moment) -> Self {
-        Self { trusted_at: now, ended: None, attempt: None }
+        Self { trusted_at: now, ended: None, attempt: None, has_news: false }
     }
 
     pub fn poll(&mut self, cx: &mut Context, now: Moment) -> Option<Action> {
@@ -51,14 +55,14 @@ impl Waiting {
         if !cx.view.is_current() {
             return Some(cx.view.read(now));
         }
-        if let Some(needs_grace) = self.vacancy(cx, now)
+        if let Some(needs_grace) = self.vacancy(cx)
             && let Ok(lineage) = eligibility(cx)
         {
             self.attempt = Some(Grounds { lineage, needs_grace });
             return Some(cx.view.swap(claim(cx)));
         }
         let period = match (self.follows(cx), &cx.peer) {
-            // The marker has news.
+            _ if self.has_news => cx.policy.heartbeat,
             (follows, Some((report, heard_at)))
                 if now.since(*heard_at) <= cx.policy.ack_fresh && is_news(report, follows) =>
             {
@@ -66,13 +70,14 @@ impl Waiting {
             }
             (Some(leader), _) if self.ended == Some(leader.incarnation) => cx.policy.heartbeat,
             (Some(_), _) if !self.suspects(cx, now) => return None,
+            _ if self.suspects(cx, now) && !self.has_looked_into_silence(cx) => Duration::ZERO,
             _ => cx.policy.marker_check,
         };
         (!cx.view.was_read_within(period, now)).then(|| cx.view.read(now))
     }
 
     /// Whether the marker may be replaced now, and if so whether its owner or an earlier one might still answer.
-    fn vacancy(&self, cx: &Context, now: Moment) -> Option<bool> {
+    fn vacancy(&self, cx: &Context) -> Option<bool> {
         let Some(marker) = cx.view.marker() else { return Some(false) };
         let owner = Some(marker.owner.incarnation);
         let is_forced = cx.settings.force_recovery;
@@ -80,7 +85,7 @@ impl Waiting {
             Phase::Stopped => Some(false),
             Phase::Active if self.ended == owner || cx.outlived_owner() == owner => Some(false),
             // We acknowledge nothing while a claim may land, so one that has begun has to be seen through.
-            Phase::Active => (is_forced || self.suspects(cx, now) || cx.view.is_unsettled()).then_some(true),
+            Phase::Active => (is_forced || self.has_looked_into_silence(cx) || cx.view.is_unsettled()).then_some(true),
             // That its owner has ended would say nothing about the leader which it was waiting for.
             Phase::Claiming | Phase::Opening => {
                 (is_forced || cx.view.stood_still() >= cx.policy.abandoned).then_some(true)
@@ -92,7 +97,13 @@ impl Waiting {
         now.since(self.trusted_at) >= cx.policy.suspicion
     }
 
+    /// A standby does not watch the marker, so what it knew before it came to suspect the leader may be long outdated.
+    fn has_looked_into_silence(&self, cx: &Context) -> bool {
+        self.suspects(cx, cx.view.last_seen())
+    }
+
     pub fn marker_seen(&mut self, cx: &Context, now: Moment) -> Option<Role> {
+        self.has_news = false;
         let (marker, me) = (cx.view.marker()?, &cx.me().node);
         if cx.owns(marker) {
             let Grounds { lineage, needs_grace } = self.attempt.expect("only our claim names us");
@@ -108,15 +119,22 @@ impl Waiting {
         None
     }
 
-    pub fn heard(&mut self, now: Moment, report: &Report) {
+    pub fn heard(&mut self, cx: &Context, now: Moment, report: &Report) {
         if matches!(report.stance, Stance::Leading(_)) {
             self.trust_from(now);
         }
-        report.ended.into_iter().for_each(|ended| self.proven(ended));
+        report.ended.into_iter().for_each(|ended| self.proven(cx, ended));
     }
 
-    pub fn proven(&mut self, ended: Incarnation) {
-        self.ended = Some(ended);
+    pub fn proven(&mut self, cx: &Context, ended: Incarnation) {
+        // The proof that counts is not given up for one that does not.
+        if self.ended.is_none() || self.ended != cx.view.marker().map(|marker| marker.owner.incarnation) {
+            self.ended = Some(ended);
+        }
+    }
+
+    pub fn expect_news(&mut self) {
+        self.has_news = true;
     }
 
     pub fn trust_from(&mut self, now: Moment) {
@@ -131,8 +149,8 @@ impl Waiting {
         (marker.owner.node != cx.me().node).then_some(Leadership { incarnation: marker.owner.incarnation, epoch })
     }
 
-    pub fn hindrance(&self, cx: &Context, now: Moment) -> Option<Hindrance> {
-        let is_vacant = cx.view.is_current() && self.suspects(cx, now) && self.vacancy(cx, now).is_some();
+    pub fn hindrance(&self, cx: &Context) -> Option<Hindrance> {
+        let is_vacant = cx.view.is_current() && self.has_looked_into_silence(cx) && self.vacancy(cx).is_some();
         eligibility(cx).err().filter(|_| is_vacant)
     }
 }

@@ -86,6 +86,9 @@ impl Fenced {
         }
     }
 
+    /// The index reaches up to `unindexed`, and a warm cache from there to `applied`. Storage reaches `end`, which may lie
+    /// before or after `applied`, and the mirror goes on from there. So storage is replayed from `applied` to `end`, and
+    /// the mirror from the later of the two; all of the mirror beyond `end` goes into the new log.
     async fn recover(self, inherited: Option<Arc<Mirror>>, warm: Option<Warm>) -> Result<Recovered> {
         let Self { volume, index, mut indexed } = self;
         let Unlocked { bucket, master, options, outside, .. } = &*volume;

@@ -13,7 +13,7 @@ use zf_log::MasterKey;
 use super::cipher::BlockCipher;
 use super::store::{IndexStore, Role};
 use super::{Caches, DIR, Rows, settings};
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::outside::Outside;
 use crate::place::Place;
 
@@ -44,6 +44,11 @@ impl Bystander {
         })
     }
 
+    /// SlateDB looks for a newer manifest once more just after opening. What was read after that is of another moment.
+    pub fn check_unmoved(&self) -> Result<()> {
+        check_unmoved(&self.rows.db, self.version)
+    }
+
     /// Whether somebody has written the index since it was opened.
     pub async fn has_changed(&self) -> bool {
         version(&self.store).await.is_ok_and(|version| version != Some(self.version))
@@ -58,14 +63,21 @@ impl Drop for Bystander {
     }
 }
 
+fn check_unmoved(db: &DbReader, version: u64) -> Result<()> {
+    if db.manifest().id() == version { Ok(()) } else { Err(StoreError::Changed) }
+}
+
 async fn version(store: &Arc<dyn ObjectStore>) -> Result<Option<u64>> {
     Ok(Admin::builder(DIR, store.clone()).build().read_manifest(None).await?.map(|manifest| manifest.id()))
 }
 
 impl zf_fs::Index for Bystander {
     fn get(&self, key: IndexKey) -> BoxFuture<std::result::Result<Option<Bytes>, Cause>> {
-        let rows = self.rows.clone();
-        Box::pin(async move { Ok(rows.db.get(key.0).await?) })
+        let (rows, version) = (self.rows.clone(), self.version);
+        Box::pin(async move {
+            let value = rows.db.get(key.0).await?;
+            Ok(check_unmoved(&rows.db, version).map(|()| value)?)
+        })
     }
 
     fn spawn(&self, task: BoxFuture<()>) {

@@ -105,6 +105,11 @@ impl<H> Link<H> {
         Position(self.accepted.load(Ordering::Acquire))
     }
 
+    /// It cannot turn false while `inbound` is at hand.
+    fn awaits_answer(&self) -> bool {
+        self.accepted() < self.shipped()
+    }
+
     pub fn failure(&self) -> Option<&LinkError> {
         self.failure.get()
     }
@@ -144,8 +149,8 @@ impl<H: Clone> Shipping<H> {
             self.sending = Sending::start(link, &self.shipper.log, ring);
         }
         if self.receiving.is_none()
-            && link.accepted() < link.shipped()
-            && let Some((inbound, mut buffer)) = link.inbound.lock().take()
+            && link.awaits_answer()
+            && let Some((inbound, mut buffer)) = link.inbound.lock().take_if(|_| link.awaits_answer())
         {
             buffer.reserve(ANSWERS_LEN);
             ring.submit(LINK_TOKEN, Op::Receive { socket: link.socket.clone(), buffer });

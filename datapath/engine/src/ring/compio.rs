@@ -42,8 +42,8 @@ enum Running {
     Accept(Key<Accept<Fd>>),
     Receive(Key<Recv<Slice<BytesMut>, Fd>>),
     Send(Key<SendVectored<Vec<Bytes>, Fd>>),
-    /// With its result, once that has come.
-    SendInPlace(Key<SendInPlace>, Option<io::Result<usize>>),
+    /// With the parts to give back, until the send has been reported.
+    SendInPlace(Key<SendInPlace>, Option<Vec<Bytes>>),
     Open(Key<OpenFile<CurrentDir>>),
     Read(Key<ReadAt<Slice<BytesMut>, Fd>>),
     Write(Key<WriteVectoredAt<Vec<Bytes>, Fd>>),
@@ -89,7 +89,7 @@ impl CompioRing {
         Self { proactor, running, wakers, completed, done, direct }
     }
 
-    fn start<T: Completes>(&mut self, token: Token, op: T, running: fn(Key<T>) -> Running) {
+    fn start<T: Completes>(&mut self, token: Token, op: T, running: impl FnOnce(Key<T>) -> Running) {
         match self.proactor.push(op) {
             PushEntry::Ready(BufResult(result, op)) => self.done.push((token, op.done(result))),
             PushEntry::Pending(key) => {
@@ -109,20 +109,16 @@ impl CompioRing {
         op.done(result)
     }
 
-    /// The kernel reports first how much it has sent, and then that it is done with the buffers.
-    fn finish_in_place(
-        &mut self,
-        token: Token,
-        key: Key<SendInPlace>,
-        sent: Option<io::Result<usize>>,
-    ) -> Option<Done<Fd>> {
-        let sent = sent.or_else(|| self.proactor.pop_multishot(&key).map(|first| first.0));
+    /// The kernel reports first how much it has sent, and only a round trip later that it is done with the buffers. The
+    /// operation keeps them until then, and the next send need not wait.
+    fn finish_in_place(&mut self, token: Token, key: Key<SendInPlace>, mut parts: Option<Vec<Bytes>>) -> Option<Done<Fd>> {
+        let first = self.proactor.pop_multishot(&key).and_then(|first| Some(Done::Sent(first.0, parts.take()?)));
         match self.proactor.pop(key) {
-            PushEntry::Ready(BufResult(last, op)) => Some(op.done(sent.unwrap_or(last))),
+            PushEntry::Ready(BufResult(last, _)) => first.or_else(|| Some(Done::Sent(last, parts?))),
             PushEntry::Pending(key) => {
                 // The slab hands out the slot that was freed last, whose waker the operation still has.
-                self.running.insert((token, Running::SendInPlace(key, sent)));
-                None
+                self.running.insert((token, Running::SendInPlace(key, parts)));
+                first
             }
         }
     }
@@ -152,9 +148,8 @@ impl Ring for CompioRing {
                 self.start(token, SendVectored::new(socket, parts, SendFlags::NOSIGNAL), Running::Send);
             }
             Op::SendInPlace { socket, parts } => {
-                self.start(token, SendInPlace::new(socket, parts, SendFlags::NOSIGNAL), |key| {
-                    Running::SendInPlace(key, None)
-                });
+                let send = SendInPlace::new(socket, parts.clone(), SendFlags::NOSIGNAL);
+                self.start(token, send, |key| Running::SendInPlace(key, Some(parts)));
             }
             Op::Open { path, mode } => {
                 let path = CString::new(path.into_os_string().into_vec()).expect("the volume's path has no NUL");
@@ -193,7 +188,7 @@ impl Ring for CompioRing {
                 Running::Accept(key) => self.finish(key),
                 Running::Receive(key) => self.finish(key),
                 Running::Send(key) => self.finish(key),
-                Running::SendInPlace(key, sent) => match self.finish_in_place(token, key, sent) {
+                Running::SendInPlace(key, parts) => match self.finish_in_place(token, key, parts) {
                     Some(completion) => completion,
                     None => continue,
                 },

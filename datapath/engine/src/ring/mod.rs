@@ -42,7 +42,7 @@ pub enum Op<H> {
         socket: H,
         parts: Vec<Bytes>,
     },
-    /// Like `Send`, but the network card may read the parts where they lie. It completes once the peer has them.
+    /// Like `Send`, but the network card may read the parts where they lie.
     SendInPlace {
         socket: H,
         parts: Vec<Bytes>,

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use zf_fs::{Context, Filesystem};
 use zf_log::{Epoch, Excerpt, Mirror, Position};
 
-use self::view::{Following, View};
+use self::view::{FollowedIndex, View};
 use super::{Search, Tail, Unlocked};
 use crate::error::{Result, StoreError};
 use crate::opening::Makings;
@@ -43,7 +43,7 @@ struct Replica {
     mirror: Arc<Mirror>,
     fs: Arc<Filesystem>,
     cx: Context,
-    index: Following,
+    index: FollowedIndex,
     /// A checkpoint that lies ahead of what has been applied, and would show pages too early.
     next: Option<View>,
     /// The newest checkpoint that has been opened.
@@ -98,7 +98,7 @@ impl Replica {
     async fn open(volume: Arc<Unlocked>, mirror: Arc<Mirror>) -> Result<Self> {
         let view = View::open(&volume, mirror.epoch()).await?;
         let (mut indexed, position) = (view.indexed(), view.position());
-        let index = Following::new(volume.clone(), view);
+        let index = FollowedIndex::new(volume.clone(), view);
         let (place, log, fs) = (&volume.place(), volume.options.log.clone(), volume.options.fs.clone());
         let makings = Makings {
             place,

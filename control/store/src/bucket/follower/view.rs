@@ -18,7 +18,7 @@ use crate::error::{Result, StoreError};
 use crate::index::{Bystander, Head, Rows};
 use crate::opening::Indexed;
 
-/// One checkpoint. It never moves on, but its tables go soon after they have been compacted.
+/// One checkpoint. It fails rather than show a later one, as it must once its tables have been compacted and deleted.
 pub(super) struct View {
     reader: Bystander,
     head: Head,
@@ -30,7 +30,9 @@ impl View {
     pub async fn open(volume: &Unlocked, epoch: Epoch) -> Result<Self> {
         let (master, caches) = (volume.master.clone(), volume.index_caches.clone());
         let reader = Bystander::open(&volume.place(), master, caches, &volume.outside).await?;
-        match Indexed::read(&reader.rows).await? {
+        let indexed = Indexed::read(&reader.rows).await?;
+        reader.check_unmoved()?;
+        match indexed {
             Indexed { head: Some(head), epochs } if epochs.last().epoch == epoch => Ok(Self { reader, head, epochs }),
             _ => Err(StoreError::Deposed),
         }
@@ -58,7 +60,7 @@ impl View {
 }
 
 #[derive(Clone)]
-pub(super) struct Following(Arc<Inner>);
+pub(super) struct FollowedIndex(Arc<Inner>);
 
 struct Inner {
     volume: Arc<Unlocked>,
@@ -68,7 +70,7 @@ struct Inner {
     reopening: tokio::sync::Mutex<()>,
 }
 
-impl Following {
+impl FollowedIndex {
     pub fn new(volume: Arc<Unlocked>, view: View) -> Self {
         let applied = AtomicU64::new(view.position().0);
         Self(Arc::new(Inner { volume, view: Mutex::new(Arc::new(view)), applied, reopening: Default::default() }))
@@ -108,7 +110,7 @@ impl Following {
     }
 }
 
-impl zf_fs::Index for Following {
+impl zf_fs::Index for FollowedIndex {
     fn get(&self, key: IndexKey) -> BoxFuture<std::result::Result<Option<Bytes>, Cause>> {
         let this = self.clone();
         Box::pin(async move {
