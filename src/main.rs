@@ -19,7 +19,7 @@ use zerofs_fast::{Admin, Server};
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
 use zf_engine::{Endpoint, Listener};
-use zf_pair::Exit;
+use zf_pair::{Exit, Seat};
 
 /// It reuses freed buffers instead of returning them to the kernel, which would fault them in again.
 #[global_allocator]
@@ -155,6 +155,8 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     let config = Config::load(path)?;
     config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
+    let take_seat = |replication| Seat::take(replication, &*zerofs_fast::system().entropy);
+    let seat = config.replication.as_ref().map(take_seat).transpose()?;
     let added = listen.into_iter().filter(|address| !config.addresses.contains(address));
     let tcp = config.addresses.iter().copied().chain(added).map(Endpoint::Tcp);
     let unix = config.unix_socket.clone().map(|path| Endpoint::Unix { path, owner_only: config_path.is_none() });
@@ -166,7 +168,7 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
 
-    if block_on(serve(&config, &listeners))? == Exit::StartAgain {
+    if block_on(serve(&config, seat, &listeners))? == Exit::StartAgain {
         // The same binary in the same process, whatever has been installed meanwhile and whoever supervises it.
         let mut args = env::args_os();
         let error = process::Command::new("/proc/self/exe").arg0(args.next().unwrap_or_default()).args(args).exec();
@@ -182,7 +184,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     result
 }
 
-async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<Exit> {
+async fn serve(config: &Config, seat: Option<Seat>, listeners: &[Listener]) -> anyhow::Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let must_stop = watch::Sender::new(false);
@@ -199,10 +201,10 @@ async fn serve(config: &Config, listeners: &[Listener]) -> anyhow::Result<Exit> 
 
     let admin = Admin::start(config)?;
     let life = async {
-        let Some(replication) = &config.replication else {
+        let Some(seat) = seat else {
             return serve_alone(config, listeners, &admin, stop).await.map(|()| Exit::End);
         };
-        zerofs_fast::run_node(config, replication, listeners, &admin, || announce(config, listeners), stop).await
+        zerofs_fast::run_node(config, seat, listeners, &admin, || announce(config, listeners), stop).await
     };
     tokio::select! {
         exit = life => exit.map(|exit| if *must_stop.borrow() { Exit::End } else { exit }),

@@ -1,11 +1,10 @@
 //! A server with `[replication]`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use zf_config::{Config, Replication};
+use zf_config::Config;
 use zf_engine::ring::CompioRing;
-use zf_engine::{Engine, Listener, Shipper};
+use zf_engine::{Engine, Listener, Pairing};
 use zf_fs::Cause;
 use zf_pair::{Exit, Host, Pair, PairOptions, Seat, Socket};
 use zf_store::{Place, Volume};
@@ -18,15 +17,14 @@ use crate::server::{Threads, place, served, start_engine, system, unlock};
 /// `announce` is called if the node comes to serve.
 pub async fn run_node(
     config: &Config,
-    replication: &Replication,
+    seat: Seat,
     listeners: &[Listener],
     admin: &Arc<Admin>,
     announce: impl Fn(),
     stop: impl AsyncFn(),
 ) -> anyhow::Result<Exit> {
     let (outside, (_lease_thread, lease)) = (system(), Threads::start("lease", 1)?);
-    let seat = Seat::take(replication, &*outside.entropy)?;
-    admin.open_socket(&replication.state_dir)?;
+    admin.open_socket(seat.dir())?;
     let Place::Bucket(bucket) = place(config)? else { unreachable!("a pair uses even a directory as a bucket") };
     let join = async {
         let (volume, transfers) = unlock(config, bucket, admin, &outside).await?;
@@ -53,8 +51,8 @@ impl<F: Fn()> Host for Clients<'_, F> {
         Ok(self.listeners.iter().try_for_each(|listener| listener.listen().map(drop))?)
     }
 
-    fn serve(&self, volume: &Volume, shipper: Arc<Shipper<Socket>>, lock_grace: Duration) -> Result<Engine, Cause> {
-        let served = zf_engine::Served { shipper: Some(shipper), lock_grace, ..served(volume) };
+    fn serve(&self, volume: &Volume, pairing: Pairing<Socket>) -> Result<Engine, Cause> {
+        let served = zf_engine::Served { pairing: Some(pairing), ..served(volume) };
         let engine = start_engine(self.config, served, self.listeners, CompioRing::new)?;
         (self.announce)();
         Ok(engine)

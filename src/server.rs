@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, thread};
 
 use tokio::runtime::{self, Handle, Runtime};
@@ -155,8 +154,7 @@ pub(crate) fn served<H>(volume: &Volume) -> Served<H> {
         storage: volume.storage(),
         readers: volume.readers(),
         lineage: Lineage { token: volume.token(), epoch: volume.epoch() },
-        shipper: None,
-        lock_grace: Duration::ZERO,
+        pairing: None,
     }
 }
 

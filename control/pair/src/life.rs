@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use zf_admin::Subject;
 use zf_engine::ring::Ring;
-use zf_engine::{Engine, Farewell, Shipper, receive_log};
+use zf_engine::{Engine, Farewell, Pairing, Shipper, receive_log};
 use zf_fs::Cause;
 use zf_ha::{Action, Leadership, Lineage, Moment, Node, POLICY, Retirement, Stage, Stance};
 use zf_log::Bell;
@@ -38,7 +38,7 @@ pub trait Host {
     /// From here on connections wait in the kernel's queue, instead of being refused.
     fn open_doors(&self) -> Result<(), Cause>;
 
-    fn serve(&self, volume: &Volume, shipper: Arc<Shipper<Socket>>, lock_grace: Duration) -> Result<Engine, Cause>;
+    fn serve(&self, volume: &Volume, pairing: Pairing<Socket>) -> Result<Engine, Cause>;
 }
 
 pub struct PairOptions {
@@ -69,7 +69,7 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { settings, peer }: Seat,
+        Seat { settings, peer, .. }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
@@ -95,8 +95,8 @@ impl Pair {
         let (mut tasks, mut witness) = (JoinSet::new(), None);
         if let Some((port, peer)) = &peer {
             let clock = shared.outside.clock.clone();
-            let receive: Receive = Arc::new(move |wire, mirror, feed| {
-                new_ring().map_or_else(Into::into, |ring| receive_log(ring, wire, mirror, feed, &*clock))
+            let receive: Receive = Arc::new(move |wire, recipient| {
+                new_ring().map_or_else(Into::into, |ring| receive_log(ring, wire, recipient, &*clock))
             });
             tasks.spawn_on(listen(shared.clone(), listen_on(port, &lease)?, receive), &lease);
             introduce(&shared, peer).await.map_err(|source| PairError::Mismatch { peer: peer.clone(), source })?;
@@ -175,7 +175,10 @@ impl Pair {
                 Err(StoreError::Deposed) => shared.tell(|state, _| state.node.opening_was_fenced()),
                 // To exit would be to lose what only this node has.
                 Err(error) if shared.look(|state, _| shared.is_covered(state)) => {
-                    tracing::error!(error = &error as &dyn std::error::Error, "cannot take over, but will go on trying");
+                    tracing::error!(
+                        error = &error as &dyn std::error::Error,
+                        "cannot take over, but will go on trying"
+                    );
                     sleep(POLICY.abandoned).await;
                     shared.tell(|state, _| state.node.opening_was_fenced());
                 }
@@ -200,8 +203,9 @@ impl Pair {
             state.following.take()
         });
         let shipper = Arc::new(Shipper::new(log.clone(), shared.round_trips.clone()));
-        let engine =
-            host.serve(volume, shipper.clone(), if volume.is_new() { Duration::ZERO } else { POLICY.lock_grace })?;
+        let lock_grace = if volume.is_new() { Duration::ZERO } else { POLICY.lock_grace };
+        let inherited_locks = followed.as_ref().map(|followed| followed.locks.clone()).unwrap_or_default();
+        let engine = host.serve(volume, Pairing { shipper: shipper.clone(), lock_grace, inherited_locks })?;
         drop(followed);
         volume.start_upkeep();
         if let Some(peer) = self.peer.clone() {

@@ -39,7 +39,11 @@ enum Loss {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     /// The gate will wait for it once it has been quick to get to the `head` that the log had at `since`.
-    CatchingUp { head: Position, since: Moment, rounds: u32 },
+    CatchingUp {
+        head: Position,
+        since: Moment,
+        rounds: u32,
+    },
     /// The gate waits for it. Records up to `unheld` were acknowledged without it.
     Joining {
         unheld: Position,
@@ -116,7 +120,9 @@ impl Linker {
 
     fn advance(&self, step: Step, standby: Incarnation, accepted: Position, now: Moment) -> Step {
         match step {
-            Step::CatchingUp { head, since, rounds: rounds @ ..MOST_ROUNDS } if accepted >= head && now.since(since) > POLICY.ack_fresh => {
+            Step::CatchingUp { head, since, rounds: rounds @ ..MOST_ROUNDS }
+                if accepted >= head && now.since(since) > POLICY.ack_fresh =>
+            {
                 Step::CatchingUp { head: self.log.head(), since: now, rounds: rounds + 1 }
             }
             Step::CatchingUp { head, .. } if accepted >= head => self.shared.tell(|state, _| {

@@ -9,9 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
-use zf_engine::{LinkError, ListenError, Listener, Wire};
+use zf_engine::{LinkError, ListenError, Listener, Recipient, Wire};
 use zf_ha::{Leadership, POLICY};
-use zf_log::{Feed, Mirror};
 
 use crate::life::Socket;
 use crate::peer::{self, Connection, PeerError, Request, Resume, read_array};
@@ -21,7 +20,7 @@ use crate::witness;
 const MOST_STRANGERS: usize = 256;
 
 /// Runs the data path's receiver, on the calling thread.
-pub(crate) type Receive = Arc<dyn Fn(Wire<Socket>, &Mirror, Feed) -> LinkError + Send + Sync>;
+pub(crate) type Receive = Arc<dyn Fn(Wire<Socket>, Recipient) -> LinkError + Send + Sync>;
 
 /// Has `runtime` take the connections of a TCP address that was bound beforehand.
 pub fn listen_on(listener: &Listener, runtime: &Handle) -> Result<TcpListener, ListenError> {
@@ -97,17 +96,23 @@ async fn take_log(
 ) -> Result<(), PeerError> {
     let fed = shared.look(|state, _| {
         let following = state.following.as_ref().filter(|_| state.node.follows() == Some(leadership))?;
-        Some((following.mirror.clone(), following.mirror.new_feed()))
+        Some(Recipient {
+            mirror: following.mirror.clone(),
+            feed: following.mirror.new_feed(),
+            locks: following.locks.clone(),
+        })
     });
-    let Some((mirror, feed)) = fed else { return Ok(()) };
+    let Some(recipient) = fed else { return Ok(()) };
     // What we have accepted stays, since it may have been acknowledged.
-    connection.send(&Resume { incarnation: shared.me.incarnation, accepted: mirror.progress().accepted }).await?;
+    connection
+        .send(&Resume { incarnation: shared.me.incarnation, accepted: recipient.mirror.progress().accepted })
+        .await?;
 
     let (wire, line) = connection.into_wire()?;
     shared.step(|state, _| {
         let following = state.following.as_mut().filter(|following| following.leadership == leadership);
         following.map(|following| following.line = Some(line))
     });
-    let run = move || tracing::info!("no longer receiving the log: {}", receive(wire, &mirror, feed));
+    let run = move || tracing::info!("no longer receiving the log: {}", receive(wire, recipient));
     Ok(thread::Builder::new().name("mirror".into()).spawn(run).map(drop)?)
 }

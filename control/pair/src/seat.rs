@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use zf_config::Replication;
 use zf_engine::{Endpoint, Listener};
@@ -16,6 +16,7 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The node's lock, and its port for the peer.
 pub struct Seat {
+    dir: PathBuf,
     pub(crate) settings: Settings,
     pub(crate) peer: Option<(Listener, String)>,
 }
@@ -37,7 +38,12 @@ impl Seat {
         let bind = |link: &zf_config::PeerLink| {
             Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
         };
-        Ok(Self { settings, peer: config.link.as_ref().map(bind).transpose()? })
+        Ok(Self { dir: dir.clone(), settings, peer: config.link.as_ref().map(bind).transpose()? })
+    }
+
+    /// Only its holder may use this directory.
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
+use zf_fs::InheritedLocks;
 use zf_ha::{Identity, Leadership, Moment, Node, Retirement, Stage};
 use zf_log::{Authority, Bell, Latencies, Log, Mirror, Position};
 use zf_store::{Follower, Outside, Unlocked};
@@ -48,6 +49,7 @@ pub(crate) struct State {
 pub(crate) struct Followed {
     pub leadership: Leadership,
     pub mirror: Arc<Mirror>,
+    pub locks: Arc<InheritedLocks>,
     pub follower: Option<Follower>,
     pub line: Option<Line>,
     /// From the leader's last heartbeat.
@@ -150,7 +152,14 @@ impl Shared {
                 let (mirror, _runtime) =
                     (Arc::new(Mirror::new(leadership.epoch, self.mirror_memory)), self.bulk.enter());
                 let follower = Some(self.volume.clone().follow(mirror.clone()));
-                *following = Some(Followed { leadership, mirror, follower, line: None, watermarks: None });
+                *following = Some(Followed {
+                    leadership,
+                    mirror,
+                    locks: Arc::default(),
+                    follower,
+                    line: None,
+                    watermarks: None,
+                });
                 tracing::info!("following the leader of epoch {}", leadership.epoch);
             }
             (None, Some(following)) => {

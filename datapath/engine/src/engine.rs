@@ -9,7 +9,7 @@ use std::{io, process};
 
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use zf_fs::{Filesystem, LockTable};
+use zf_fs::{Filesystem, InheritedLocks, LockTable};
 use zf_log::{Epoch, Log, Readers, Storage};
 
 use crate::balance::CoreState;
@@ -27,10 +27,15 @@ pub struct Served<H> {
     pub storage: Arc<dyn Storage>,
     pub readers: Arc<Readers>,
     pub lineage: Lineage,
-    /// Present in a pair.
-    pub shipper: Option<Arc<Shipper<H>>>,
+    pub pairing: Option<Pairing<H>>,
+}
+
+/// What a pair's leader adds.
+pub struct Pairing<H> {
+    pub shipper: Arc<Shipper<H>>,
     /// How long locks are kept for the clients that come back for them.
     pub lock_grace: Duration,
+    pub inherited_locks: Arc<InheritedLocks>,
 }
 
 /// How the engine stops.
@@ -74,7 +79,7 @@ pub(crate) struct Shared {
     pub ignore_fsync: bool,
     pub storage: Arc<dyn Storage>,
     pub readers: Arc<Readers>,
-    pub locks: LockTable,
+    pub locks: Arc<LockTable>,
     pub lock_grace: LockGrace,
     pub frames: Frames,
     pub ahead: AheadBudget,
@@ -100,17 +105,21 @@ impl Engine {
         options: &EngineOptions,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
+        let (shipper, lock_grace, inherited_locks) = match volume.pairing {
+            Some(Pairing { shipper, lock_grace, inherited_locks }) => (Some(shipper), lock_grace, inherited_locks),
+            None => Default::default(),
+        };
         let shared = Arc::new(Shared {
             frames: Frames::new(options.data_memory, volume.fs.log().clone()),
             ahead: AheadBudget::new(options.data_memory, volume.storage.remote().is_some()),
-            lock_grace: LockGrace::new(volume.lock_grace, volume.fs.clock().monotonic()),
+            lock_grace: LockGrace::new(lock_grace, inherited_locks, volume.fs.clock().monotonic()),
             log: volume.fs.log().clone(),
             fs: volume.fs,
             lineage: volume.lineage,
             ignore_fsync: options.ignore_fsync,
             storage: volume.storage,
             readers: volume.readers,
-            locks: LockTable::default(),
+            locks: shipper.as_ref().map(|shipper| shipper.locks.clone()).unwrap_or_default(),
             budget: Budget::new(options.request_memory),
             jobs: Jobs::default(),
             cores: (0..options.cores).map(|_| CoreState::default()).collect(),
@@ -125,7 +134,7 @@ impl Engine {
         for number in (0..options.cores).rev() {
             let (shared, arrivals, new_ring) = (shared.clone(), arrivals.clone(), new_ring.clone());
             let listeners = if number == 0 { std::mem::take(&mut listeners) } else { Vec::new() };
-            let shipper = volume.shipper.clone();
+            let shipper = shipper.clone();
             let (report, started) = mpsc::channel();
             let run = move || {
                 let core = pin_to_cpu(number).and_then(|()| new_ring());
@@ -152,6 +161,7 @@ impl Engine {
     }
 
     pub fn stop(self, farewell: Farewell) {
+        self.shared.locks.end_news();
         self.shared.farewell.get_or_init(|| farewell);
         self.shared.cores.iter().for_each(CoreState::wake);
         self.threads.into_iter().for_each(|thread| thread.join().expect("a core that panics aborts"));

@@ -20,6 +20,6 @@ mod session;
 mod spin;
 mod worker;
 
-pub use engine::{Engine, EngineOptions, Farewell, Lineage, Served, StartError};
+pub use engine::{Engine, EngineOptions, Farewell, Lineage, Pairing, Served, StartError};
 pub use listen::{Endpoint, ListenError, Listener};
-pub use replication::{Link, LinkError, Shipper, Wire, receive_log};
+pub use replication::{Link, LinkError, Recipient, Shipper, Wire, receive_log};

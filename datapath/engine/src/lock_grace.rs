@@ -1,42 +1,62 @@
-//! Locks are not replicated: clients take theirs again when they reconnect. So for a moment after a takeover, nobody else
-//! gets any.
+//! Clients take their locks again when they reconnect. So for a moment after a takeover, nobody else gets any.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use zf_fs::{Error, Result};
+use parking_lot::Mutex;
+use zf_fs::{Clock, Error, InheritedLocks, InodeId, RangeLock, Result};
 use zf_wire::Request;
 use zf_wire::consts::rebind;
 
+/// A client restores all its fids before its first lock, which takes seconds if it has many. The grace waits for it, up to
+/// this long: well within what the clients that it holds will bear.
+const MOST_LEN: Duration = Duration::from_secs(30);
+
 pub(crate) struct LockGrace {
     len: Duration,
-    /// On the monotonic clock. 0 once the grace is over.
-    until_ms: AtomicU64,
+    inherited: Arc<InheritedLocks>,
+    is_on: AtomicBool,
+    /// When it began and when it ends, on the monotonic clock.
+    span: Mutex<(Duration, Duration)>,
 }
 
 impl LockGrace {
-    pub fn new(len: Duration, now: Duration) -> Self {
-        let grace = Self { len, until_ms: AtomicU64::new(0) };
+    pub fn new(len: Duration, inherited: Arc<InheritedLocks>, now: Duration) -> Self {
+        let grace = Self { len, inherited, is_on: AtomicBool::new(false), span: Mutex::default() };
         grace.restart(now);
         grace
     }
 
     /// Also for a leader that has closed its connections, and with them their locks.
     pub fn restart(&self, now: Duration) {
-        if !self.len.is_zero() {
-            self.until_ms.store((now + self.len).as_millis() as u64, Relaxed);
+        let mut span = self.span.lock();
+        *span = (now, now + self.len);
+        self.is_on.store(!self.len.is_zero(), Relaxed);
+    }
+
+    /// A client has taken a step in its replay.
+    pub fn prolong(&self, clock: &dyn Clock) {
+        if self.is_on.load(Relaxed) {
+            let (began, ends) = &mut *self.span.lock();
+            *ends = (clock.monotonic() + self.len / 4).clamp(*ends, (*began + MOST_LEN).max(*ends));
         }
     }
 
     /// Returns whether it ends with this call.
     pub fn ends(&self, now: Duration) -> bool {
-        let is_due = |until| (1..=now.as_millis() as u64).contains(&until).then_some(0);
-        self.until_ms.try_update(Relaxed, Relaxed, is_due).is_ok()
+        let span = self.span.lock();
+        let ends = now >= span.1 && self.is_on.swap(false, Relaxed);
+        if ends {
+            self.inherited.clear();
+        }
+        ends
     }
 
     /// A request is held and not refused, since the lock may well be free.
-    pub fn wait(&self) -> Result<()> {
-        if self.until_ms.load(Relaxed) == 0 { Ok(()) } else { Err(Error::Stall) }
+    pub fn admit(&self, replay: Replay, ino: InodeId, wanted: &RangeLock) -> Result<()> {
+        let is_reclaim = || replay == Replay::Underway && !self.inherited.belongs_to_another(ino, wanted);
+        if !self.is_on.load(Relaxed) || is_reclaim() { Ok(()) } else { Err(Error::Stall) }
     }
 }
 

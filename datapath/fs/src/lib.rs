@@ -33,7 +33,7 @@ pub use chores::Release;
 pub use error::{Errno, Error, Result};
 pub use filesystem::{Context, Filesystem, FsOptions, Pins, Usage};
 pub use ledger::{OpId, Operation, Outcome};
-pub use locks::{LockOwner, LockTable, RangeLock};
+pub use locks::{InheritedLocks, LockNote, LockOwner, LockTable, RangeLock};
 pub use name::{MAX_NAME_LEN, Name};
 pub use ops::{Allocation, Expect, Listed, MAX_XATTR_LEN, NewNode, Piece, SetAttrs, SetTime, XattrMode};
 pub use outside::{BoxFuture, Cause, Clock, Index, IndexKey, SystemClock};

@@ -9,15 +9,24 @@ mod ship;
 use std::io;
 
 use bytes::BytesMut;
-use zf_log::{Channel, ChannelError, MirrorError};
+use serde::{Deserialize, Serialize};
+use zf_fs::LockNote;
+use zf_log::{Channel, ChannelError, Label, MirrorError};
 
-pub use self::receive::receive_log;
+pub use self::receive::{Recipient, receive_log};
 pub(crate) use self::ship::Shipping;
 pub use self::ship::{Link, Shipper};
 use crate::ring::Token;
 
 /// No client's key is this high.
 pub(crate) const LINK_TOKEN: Token = Token(usize::MAX);
+
+/// What the leader sends. Only log bytes are answered.
+#[derive(Serialize, Deserialize)]
+enum Message {
+    Log(Label),
+    Locks(LockNote),
+}
 
 /// A connection whose ends have authenticated each other.
 pub struct Wire<H> {
@@ -86,8 +95,8 @@ mod tests {
             let leader = wire(TcpStream::connect(listener.local_addr().unwrap()).unwrap(), Side::Dialer);
             let (standby, socket) = (wire(listener.accept().unwrap().0, Side::Listener), leader.socket.clone());
             let mirror = Arc::new(Mirror::new(Epoch(1), usize::MAX));
-            let (fed, feed) = (mirror.clone(), mirror.new_feed());
-            let receiver = thread::spawn(move || receive_log(new_ring().unwrap(), standby, &fed, feed, &SystemClock));
+            let recipient = Recipient { mirror: mirror.clone(), feed: mirror.new_feed(), locks: Arc::default() };
+            let receiver = thread::spawn(move || receive_log(new_ring().unwrap(), standby, recipient, &SystemClock));
 
             let shipper = Arc::new(Shipper::new(log.clone(), Arc::default()));
             let (link, started) = (shipper.attach(leader, Position(0), true), Instant::now());

@@ -1,13 +1,14 @@
 //! The standby's end: one thread and one ring, which do nothing but check, keep and answer.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use zf_fs::Clock;
+use bytes::{Bytes, BytesMut};
+use zf_fs::{Clock, InheritedLocks};
 use zf_log::{Accepted, Feed, Inbound, Mirror, Outbound};
 
-use super::{LINK_TOKEN, LinkError, Wire, moved};
+use super::{LINK_TOKEN, LinkError, Message, Wire, moved};
 use crate::ring::{Done, Op, Ring, consume};
 use crate::spin::{Idle, Spinner};
 
@@ -16,13 +17,19 @@ const BUFFER_LEN: usize = 2 << 20;
 const LEAST_ROOM: usize = 16 << 10;
 const NAP: Duration = Duration::from_secs(3600);
 
-struct Receiver<'a, R: Ring> {
+/// Where a connection's bytes go.
+pub struct Recipient {
+    pub mirror: Arc<Mirror>,
+    pub feed: Feed,
+    pub locks: Arc<InheritedLocks>,
+}
+
+struct Receiver<R: Ring> {
     ring: R,
     socket: R::Handle,
     inbound: Inbound,
     outbound: Outbound,
-    mirror: &'a Mirror,
-    feed: Feed,
+    to: Recipient,
     /// The answer that has yet to be sent. A later one says all that it does.
     answer: Option<Accepted>,
     is_sending: bool,
@@ -30,16 +37,12 @@ struct Receiver<'a, R: Ring> {
 }
 
 /// Feeds the mirror until the connection ends. To end it, shut the socket down.
-pub fn receive_log<R: Ring>(
-    ring: R,
-    wire: Wire<R::Handle>,
-    mirror: &Mirror,
-    feed: Feed,
-    clock: &dyn Clock,
-) -> LinkError {
+pub fn receive_log<R: Ring>(ring: R, wire: Wire<R::Handle>, to: Recipient, clock: &dyn Clock) -> LinkError {
     let Wire { socket, channel: zf_log::Channel { inbound, outbound }, input } = wire;
+    // Each connection begins with all that is locked.
+    to.locks.clear();
     let (answer, is_sending, is_receiving) = Default::default();
-    let mut receiver = Receiver { ring, socket, inbound, outbound, mirror, feed, answer, is_sending, is_receiving };
+    let mut receiver = Receiver { ring, socket, inbound, outbound, to, answer, is_sending, is_receiving };
     let Err(error) = receiver.run(input, clock);
     receiver.ring.shut_down(&receiver.socket);
     // The kernel must be done with the buffers before they go.
@@ -48,7 +51,7 @@ pub fn receive_log<R: Ring>(
     error
 }
 
-impl<R: Ring> Receiver<'_, R> {
+impl<R: Ring> Receiver<R> {
     fn run(&mut self, input: BytesMut, clock: &dyn Clock) -> Result<Infallible, LinkError> {
         let (mut done, mut spinner) = (Vec::new(), Spinner::default());
         self.take_in(input)?;
@@ -88,15 +91,18 @@ impl<R: Ring> Receiver<'_, R> {
         }
     }
 
-    fn send(&mut self, parts: Vec<bytes::Bytes>) {
+    fn send(&mut self, parts: Vec<Bytes>) {
         self.is_sending = true;
         self.ring.submit(LINK_TOKEN, Op::Send { socket: self.socket.clone(), parts });
     }
 
     /// Accepts every whole frame, and receives on.
     fn take_in(&mut self, mut buffer: BytesMut) -> Result<(), LinkError> {
-        while let Some((label, bytes)) = self.inbound.open(&mut buffer)? {
-            self.answer = Some(self.mirror.accept(self.feed, label, bytes)?);
+        while let Some((message, bytes)) = self.inbound.open(&mut buffer)? {
+            match message {
+                Message::Log(label) => self.answer = Some(self.to.mirror.accept(self.to.feed, label, bytes)?),
+                Message::Locks(note) => self.to.locks.note(note),
+            }
         }
         if buffer.capacity() < Inbound::wanted_len(&buffer)?.max(LEAST_ROOM) {
             let mut fresh = BytesMut::with_capacity(BUFFER_LEN);

@@ -12,20 +12,23 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use zf_fs::LockTable;
 use zf_log::{Accepted, Inbound, Latencies, Log, Outbound, Position};
 
-use super::{LINK_TOKEN, LinkError, Wire, moved};
+use super::{LINK_TOKEN, LinkError, Message, Wire, moved};
 use crate::ring::{Done, Op, Ring, consume, take_front};
 
 /// The checksums of one send keep a core from its clients for a tenth of a millisecond.
 const MOST_SHIPMENT_LEN: usize = 1 << 20;
 /// Below this, pinning the pages and the extra completion cost more than a copy.
 const LEAST_IN_PLACE_LEN: usize = 256 << 10;
+const MOST_LOCK_NOTES: usize = 256;
 const ANSWERS_LEN: usize = 4 << 10;
 
 /// Holds the one link whose answers move the gate.
 pub struct Shipper<H> {
     log: Arc<Log>,
+    pub(crate) locks: Arc<LockTable>,
     link: Mutex<Option<Arc<Link<H>>>>,
     /// Counts the changes of `link`, so that cores need not lock it to look.
     changes: AtomicU64,
@@ -48,7 +51,7 @@ pub struct Link<H> {
 
 impl<H> Shipper<H> {
     pub fn new(log: Arc<Log>, round_trips: Arc<Latencies>) -> Self {
-        Self { log, link: Mutex::new(None), changes: AtomicU64::new(0), round_trips }
+        Self { log, locks: Arc::default(), link: Mutex::new(None), changes: AtomicU64::new(0), round_trips }
     }
 
     /// Ships to a standby that has the log up to `accepted`. Sending in place pays only where a network card does it: to
@@ -77,8 +80,17 @@ impl<H> Shipper<H> {
         let mut current = self.link.lock();
         link.iter().for_each(|link| self.log.standby_accepted(link.accepted()));
         *current = link;
+        if current.is_some() {
+            self.locks.begin_news()
+        } else {
+            self.locks.end_news()
+        }
         self.changes.fetch_add(1, Ordering::Release);
         self.log.wake_writer();
+    }
+
+    fn has_more_for(&self, link: &Link<H>) -> bool {
+        link.shipped() < self.log.end() || self.locks.has_news()
     }
 
     fn accepted(&self, link: &Arc<Link<H>>, position: Position) {
@@ -145,8 +157,11 @@ impl<H: Clone> Shipping<H> {
             self.link = self.shipper.link.lock().clone();
         }
         let Some(link) = self.link.as_ref().filter(|link| link.failure().is_none()) else { return };
-        if self.sending.is_none() && link.shipped() < self.shipper.log.end() {
-            self.sending = Sending::start(link, &self.shipper.log, ring);
+        while self.sending.is_none()
+            && self.shipper.has_more_for(link)
+            && let Some(outbound) = { link.outbound.lock().take() }
+        {
+            self.sending = Sending::start(link, outbound, &self.shipper, ring);
         }
         if self.receiving.is_none()
             && link.awaits_answer()
@@ -194,20 +209,30 @@ impl<H: Clone> Shipping<H> {
 }
 
 impl<H: Clone> Sending<H> {
-    fn start(link: &Arc<Link<H>>, log: &Log, ring: &mut impl Ring<Handle = H>) -> Option<Self> {
-        let mut slot = link.outbound.lock();
-        let shipment = slot.as_ref().map(|_| log.shipment(link.shipped(), MOST_SHIPMENT_LEN))?;
-        let end = shipment.last().map(|(label, bytes)| label.start + bytes.len())?;
-        let mut outbound = slot.take().expect("it was there");
-        link.shipped.store(end.0, Ordering::Release);
-        drop(slot);
-        link.timed.lock().get_or_insert_with(|| (end, Instant::now()));
+    /// `None` if another core has sent everything meanwhile.
+    fn start(
+        link: &Arc<Link<H>>,
+        mut outbound: Outbound,
+        shipper: &Shipper<H>,
+        ring: &mut impl Ring<Handle = H>,
+    ) -> Option<Self> {
+        let shipment = shipper.log.shipment(link.shipped(), MOST_SHIPMENT_LEN);
+        if let Some(end) = shipment.last().map(|(label, bytes)| label.start + bytes.len()) {
+            link.shipped.store(end.0, Ordering::Release);
+            link.timed.lock().get_or_insert_with(|| (end, Instant::now()));
+        }
+        let notes = if shipper.locks.has_news() { shipper.locks.take_news(MOST_LOCK_NOTES) } else { Vec::new() };
+        let notes = notes.into_iter().map(|note| (Message::Locks(note), Bytes::new()));
 
         let mut later = Vec::with_capacity(2 * shipment.len());
-        for (label, bytes) in shipment {
+        for (message, bytes) in notes.chain(shipment.into_iter().map(|(label, bytes)| (Message::Log(label), bytes))) {
             let mut head = Vec::with_capacity(64);
-            outbound.seal(&label, &bytes, &mut head);
-            later.extend([head.into(), bytes]);
+            outbound.seal(&message, &bytes, &mut head);
+            later.extend([head.into(), bytes].into_iter().filter(|part| !part.is_empty()));
+        }
+        if later.is_empty() {
+            *link.outbound.lock() = Some(outbound);
+            return None;
         }
         Some(Self { link: link.clone(), outbound, later, is_in_place: false }.send(ring))
     }

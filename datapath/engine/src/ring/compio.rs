@@ -111,7 +111,12 @@ impl CompioRing {
 
     /// The kernel reports first how much it has sent, and only a round trip later that it is done with the buffers. The
     /// operation keeps them until then, and the next send need not wait.
-    fn finish_in_place(&mut self, token: Token, key: Key<SendInPlace>, mut parts: Option<Vec<Bytes>>) -> Option<Done<Fd>> {
+    fn finish_in_place(
+        &mut self,
+        token: Token,
+        key: Key<SendInPlace>,
+        mut parts: Option<Vec<Bytes>>,
+    ) -> Option<Done<Fd>> {
         let first = self.proactor.pop_multishot(&key).and_then(|first| Some(Done::Sent(first.0, parts.take()?)));
         match self.proactor.pop(key) {
             PushEntry::Ready(BufResult(last, _)) => first.or_else(|| Some(Done::Sent(last, parts?))),

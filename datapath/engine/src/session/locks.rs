@@ -22,10 +22,10 @@ impl Session {
         range: &Lock<'_>,
     ) -> Result<Reply<'static>> {
         let (wanted, table) = (self.range_lock(fid, kind, range)?, &call.shared().locks);
-        if kind != lock::UNLOCK && self.replay != Replay::Underway {
-            call.shared().lock_grace.wait()?;
-        }
         let state = self.fids.get_mut(fid)?;
+        if kind != lock::UNLOCK {
+            call.shared().lock_grace.admit(self.replay, state.ino, &wanted)?;
+        }
         let result = match &mut state.mode {
             _ if kind == lock::UNLOCK => table.unlock(state.ino, wanted.owner, wanted.first, wanted.last),
             Mode::Open { access, may_have_locks } if *access != Access::NONE => {
@@ -43,8 +43,9 @@ impl Session {
     pub(super) fn getlock(&self, call: &mut Call<'_>, fid: Fid, kind: u8, range: &Lock<'_>) -> Result<()> {
         // v9fs asks with the type "unlock", whatever its caller wanted, so that tests for any lock.
         let wanted = self.range_lock(fid, kind, range)?;
-        call.shared().lock_grace.wait()?;
-        let Some(held) = call.shared().locks.blocker(self.fids.get(fid)?.ino, &wanted) else {
+        let ino = self.fids.get(fid)?.ino;
+        call.shared().lock_grace.admit(Replay::Over, ino, &wanted)?;
+        let Some(held) = call.shared().locks.blocker(ino, &wanted) else {
             let free = Lock { proc_id: 0, client_id: Str(&[]), ..*range };
             return call.reply(&Reply::Getlock { kind: lock::UNLOCK, lock: free });
         };

@@ -66,6 +66,9 @@ impl Session {
     pub fn run(&mut self, call: &mut Call<'_>, request: &Request<'_>) -> Result<()> {
         use Request::*;
         self.replay = self.replay.after(request);
+        if self.replay == Replay::Underway && matches!(request, Rebind { .. } | Lopen { .. }) {
+            call.shared().lock_grace.prolong(&**call.shared().fs.clock());
+        }
         let reply = match *request {
             Version { msize, version } => self.version(call, msize, version.0)?,
             Auth { .. } => return Err(Errno::NOSYS.into()),

@@ -1,8 +1,13 @@
 //! Advisory byte-range locks. They live in memory only: clients take theirs again when they reconnect.
 
-use foldhash::HashMap;
+mod news;
+
+use std::sync::atomic::AtomicBool;
+
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+pub use self::news::{InheritedLocks, LockNote};
 use crate::attrs::InodeId;
 use crate::error::{Errno, Result, require};
 
@@ -41,42 +46,49 @@ impl RangeLock {
 }
 
 #[derive(Default)]
-pub struct LockTable(Mutex<Locks>);
+pub struct LockTable {
+    locks: Mutex<Locks>,
+    has_news: AtomicBool,
+}
 
 #[derive(Default)]
 struct Locks {
     by_inode: HashMap<InodeId, Vec<RangeLock>>,
     count: usize,
+    /// The files whose locks the standby has yet to hear of, if there is one.
+    changed: Option<HashSet<InodeId>>,
 }
 
 impl LockTable {
     /// A lock that keeps `wanted` from being granted.
     pub fn blocker(&self, ino: InodeId, wanted: &RangeLock) -> Option<RangeLock> {
-        self.0.lock().on(ino).iter().find(|held| held.blocks(wanted)).cloned()
+        self.locks.lock().on(ino).iter().find(|held| held.blocks(wanted)).cloned()
     }
 
     /// Takes `wanted`, in place of what its owner held in that range. Fails with EAGAIN on a conflict.
     pub fn lock(&self, ino: InodeId, wanted: RangeLock) -> Result<()> {
-        let mut locks = self.0.lock();
+        let mut locks = self.locks.lock();
         require(!locks.on(ino).iter().any(|held| held.blocks(&wanted)), Errno::AGAIN)?;
         require(locks.on(ino).len() < MOST_PER_INODE && locks.count < MOST_IN_ALL, Errno::NOLCK)?;
         locks.cut(ino, wanted.owner, wanted.first, wanted.last);
         locks.by_inode.entry(ino).or_default().push(wanted);
         locks.count += 1;
+        self.make_news(&mut locks, ino);
         Ok(())
     }
 
     /// Fails only if splitting a lock would go far past the limits.
     pub fn unlock(&self, ino: InodeId, owner: LockOwner, first: u64, last: u64) -> Result<()> {
-        let mut locks = self.0.lock();
+        let mut locks = self.locks.lock();
         let splits = locks.on(ino).iter().any(|held| held.owner == owner && held.first < first && last < held.last);
         require(!splits || (locks.on(ino).len() < 2 * MOST_PER_INODE && locks.count < 2 * MOST_IN_ALL), Errno::NOLCK)?;
         locks.cut(ino, owner, first, last);
+        self.make_news(&mut locks, ino);
         Ok(())
     }
 
     pub fn unlock_all(&self, ino: InodeId, owner: LockOwner) {
-        self.0.lock().cut(ino, owner, 0, u64::MAX);
+        self.unlock(ino, owner, 0, u64::MAX).expect("that splits no lock");
     }
 }
 
