@@ -144,3 +144,38 @@ fn a_lock_is_kept_for_the_client_that_held_it() {
     });
     assert_eq!(lock_all(&mut rival, free), Ok(()));
 }
+
+#[test]
+fn a_client_that_was_polling_for_a_lock_does_not_pass_for_its_holder() {
+    let lock_as = |client: &mut Client, fid, proc_id| {
+        client
+            .call(Request::Lock { fid, kind: lock::WRITE, flags: 0, lock: Lock { proc_id, ..Lock::default() } })
+            .map(drop)
+    };
+    for hands_over in [false, true] {
+        let mut pair = Pair::start();
+        let mut creator = pair.leader.client();
+        let fid = creator.create(ROOT, "contended", 0o644).unwrap();
+        let file = creator.stat(fid).unwrap().qid.path;
+        let connect = |pair: &Pair| Client::connect(&pair.leader.address(), Dialect::Z);
+        let mut holder = connect(&pair);
+        let fid = reopen(&mut holder, file);
+        lock_as(&mut holder, fid, 1).unwrap();
+        if hands_over {
+            pair.switch_over();
+        } else {
+            pair.kill_leader();
+            pair.until_takeover();
+        }
+
+        // Both replay the same fid, and then ask for the lock. The rival is first.
+        let (mut rival, mut holder) = (connect(&pair), connect(&pair));
+        let (rivals_fid, fid) = (reopen(&mut rival, file), reopen(&mut holder, file));
+        thread::scope(|scope| {
+            let asks_first = scope.spawn(|| lock_as(&mut rival, rivals_fid, 2));
+            thread::sleep(Duration::from_millis(100));
+            assert_eq!(lock_as(&mut holder, fid, 1), Ok(()));
+            assert_eq!(asks_first.join().unwrap(), Err(Errno::AGAIN));
+        });
+    }
+}
