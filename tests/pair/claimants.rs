@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use zf_admin::Role;
-use zf_harness::Errno;
+use zf_harness::{Errno, Signal};
 use zf_test_s3::{Action, Hold, Method};
 
-use crate::bucket::{is, puts_segment, side_by_side};
+use crate::bucket::{is, name, puts_segment, side_by_side};
 use crate::kit::{History, KIB, Model, Op, Rng, Setup};
-use crate::support::{GRACE, Load, Member, Pair, fsync_under, swaps_marker, until};
+use crate::support::{GRACE, Load, Member, Pair, fsync_under, swaps_marker, touches_marker, until};
 
 /// The request of a claimant that is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +148,41 @@ fn an_abandoned_claim_is_replaced_after_a_whole_grace_and_loses_nothing() {
     land(&hold);
     pair.standby.thaw();
     pair.standby.assert_deposed();
+    load.finish(&pair.leader);
+}
+
+#[test]
+fn a_fence_that_arrives_after_its_claimant_was_replaced_loses_nothing() {
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.standby.stop();
+    pair.until_solo();
+    pair.leader.stop();
+    // The claimant stalls on its way to the index, and cannot learn that it is being replaced.
+    let (index, marker) = (Hold::new(), Hold::new());
+    let holds = [&index, &marker].map(Hold::clone);
+    pair.standby.node.endpoint().set_hook(move |request| match &holds {
+        [index, _] if name(request).starts_with("index") => Action::HoldBefore(index.clone()),
+        [index, marker] if index.arrived() > 0 && touches_marker(request) => Action::HoldBefore(marker.clone()),
+        _ => Action::Serve,
+    });
+    pair.standby.start();
+    until_held(&index);
+    pair.leader.start();
+    pair.leader.until_serving();
+    load.until_progress();
+
+    index.release();
+    until("the index is opened", || {
+        !pair.standby.node.take(|request| is(request, Method::Put, "index/wal")).is_empty()
+    });
+    marker.release();
+    pair.standby.assert_deposed();
+    // The leader has lost its index, and ends when it finds out. Its log is not sealed, so it can still store all of it.
+    pair.leader.server().signal(Signal::TERM);
+    pair.leader.until_exit();
+    pair.leader.start();
+    pair.leader.until_serving();
     load.finish(&pair.leader);
 }
 

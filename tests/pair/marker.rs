@@ -1,7 +1,7 @@
 //! Swaps of the marker whose outcome their author does not learn.
 
 use zf_admin::Role;
-use zf_test_s3::{Action, Hold, S3};
+use zf_test_s3::{Action, Hold, Request, S3};
 
 use crate::bucket::Medium;
 use crate::kit::Setup;
@@ -11,7 +11,14 @@ use crate::support::{Load, Pair, swaps_marker, until};
 fn a_node_recognises_its_own_swap_when_the_reply_is_lost() {
     let mut pair = Pair::new(Medium::InProcess(S3::start()), Setup::ROOMY);
     for (member, fault) in [(&pair.leader, Action::LoseReply), (&pair.standby, Action::ServeAndRefuse(500))] {
-        member.node.endpoint().always(swaps_marker, fault);
+        // Retries name the same version, and are answered.
+        let mut seen = Vec::new();
+        let is_first_attempt = move |request: &Request| {
+            let is_first = swaps_marker(request) && !seen.contains(&request.condition);
+            seen.extend(is_first.then(|| request.condition.clone()));
+            is_first
+        };
+        member.node.endpoint().always(is_first_attempt, fault);
     }
     pair.leader.start();
     pair.rejoin();

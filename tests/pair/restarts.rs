@@ -8,7 +8,7 @@ use zf_harness::Errno;
 
 use crate::bucket::Medium;
 use crate::kit::{History, KIB, Model, Op, Rng, Setup};
-use crate::support::{GRACE, Pair, fsync_under};
+use crate::support::{GRACE, Pair, fsync_under, until};
 
 #[test]
 fn when_both_nodes_die_neither_leads_until_it_has_heard_the_other() {
@@ -106,6 +106,20 @@ fn silence_is_not_permission_but_force_recovery_is() {
     pair.standby.id = "c";
     pair.standby.configure_paired("standby");
     pair.rejoin();
+}
+
+#[test]
+fn force_recovery_beside_a_busy_leader_deposes_it_and_loses_nothing_synced() {
+    let (mut pair, mut history, mut rng) = (Pair::start(), History::new(Setup::ROOMY), Rng(4));
+    let mut mount = history.resume_after_crash(pair.leader.server());
+    pair.standby.stop();
+    pair.standby.configure_forced();
+    pair.standby.start();
+    until("the leader stops answering", || !history.send_random(&mut mount, &mut rng));
+    assert!(!pair.standby.status().serving, "both nodes have served");
+    pair.leader.assert_deposed();
+    pair.until_takeover();
+    history.resume_after_crash(pair.leader.server());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::kit::Setup;
 use crate::support::{InFlight, Load, Pair};
 
 #[test]
-#[ignore = "takes two minutes"]
+#[ignore = "takes a minute"]
 fn long_twenty_failovers_under_load_leave_a_sound_volume() {
     let mut pair = Pair::start_with(Setup { memory_gb: Setup::TINY.memory_gb, flush_interval_secs: 1, ..COLLECTING });
     let (load, token) = (Load::start(&pair), pair.leader.token());

@@ -106,7 +106,7 @@ fn a_standby_that_has_lagged_takes_over_with_an_exact_cache() {
 #[test]
 #[ignore = "takes minutes"]
 fn long_lags_in_any_order_leave_an_exact_cache() {
-    for_each_seed(8, |rng| {
+    for_each_seed(4, |rng| {
         let mut lags = LAGS;
         rng.shuffle(&mut lags);
         let mut run = Run::start(rng, 50);

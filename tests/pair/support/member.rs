@@ -118,7 +118,7 @@ impl Member {
 
     /// Its exit code and its log.
     #[track_caller]
-    fn until_exit(&mut self) -> (Option<i32>, String) {
+    pub fn until_exit(&mut self) -> (Option<i32>, String) {
         until("the server exits", || self.has_exited());
         let mut server = self.take_server();
         (server.wait().code(), server.log())
