@@ -39,11 +39,11 @@ pub(crate) async fn keep_beating(shared: Arc<Shared>, peer: String) {
 async fn converse(shared: &Shared, peer: &str) -> Result<Infallible, PeerError> {
     let mut connection = shared.dial(peer).await?;
     loop {
-        let sent = shared.look(|state, now| state.node.report(now));
+        let sent = shared.look(|state, now| state.report(now));
         beat(shared, &mut connection).await?;
         shared.state.lock().peer_trouble = None;
         // News does not wait for the next beat.
-        let has_news = shared.changed.until(|| shared.look(|state, now| state.node.report(now) != sent));
+        let has_news = shared.changed.until(|| shared.look(|state, now| state.report(now) != sent));
         let _quiet = timeout(POLICY.heartbeat, has_news).await;
     }
 }

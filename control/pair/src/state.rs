@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use zf_fs::InheritedLocks;
-use zf_ha::{Identity, Leadership, Moment, Node, Retirement, Stage};
+use zf_ha::{Identity, Leadership, Moment, Node, Report, Retirement, Stage, Stance};
 use zf_log::{Authority, Bell, Latencies, Log, Mirror, Position};
 use zf_store::{Follower, Outside, Unlocked};
 
@@ -67,6 +67,15 @@ impl State {
         Self { node, following, leading, is_swapping, is_ending, retirement, peer_trouble }
     }
 
+    /// Between its activation and its first client, a leader is still opening.
+    pub fn report(&self, now: Moment) -> Report {
+        let report = self.node.report(now);
+        match report.stance {
+            Stance::Leading(_) if self.leading.is_none() => Report { stance: Stance::Opening, ..report },
+            _ => report,
+        }
+    }
+
     pub fn beat(&self, now: Moment) -> Beat {
         let watermarks = |Leading { log, indexed }: &Leading| Watermarks {
             head: log.head(),
@@ -74,7 +83,7 @@ impl State {
             indexed: *indexed.borrow(),
             connected: self.node.candidate().filter(|_| self.node.is_connected()),
         };
-        Beat { report: self.node.report(now), log: self.leading.as_ref().map(watermarks) }
+        Beat { report: self.report(now), log: self.leading.as_ref().map(watermarks) }
     }
 
     /// Takes in a heartbeat of the peer's, or its answer to the one that was sent at `asked_at`.

@@ -30,8 +30,7 @@ impl Shared {
         let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
         Status {
             node_id: Some(self.me.node.0.clone()),
-            // Between its activation and its first client, a leader is still opening.
-            role: if leads && state.leading.is_none() { Role::Opening } else { role_of(node.report(now).stance) },
+            role: role_of(state.report(now).stance),
             mode: has_leader.then_some(if covered { Mode::Connected } else { Mode::Solo }),
             serving,
             authority_ms: node.authority().map(|until| until.since(now).as_millis() as u64),
