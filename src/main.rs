@@ -25,6 +25,9 @@ use zf_pair::{Exit, Seat};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// SlateDB's dispatcher reports being fenced as an error, which a handover is not. We report what ends the index.
+const LOG_FILTER: &str = "error,slatedb::dispatcher=off,zerofs_fast=info,zf_=info";
+
 /// An encrypted POSIX filesystem, served over 9P.
 #[derive(Parser)]
 #[command(version)]
@@ -87,7 +90,7 @@ fn main() -> ExitCode {
         process::abort();
     }));
     take_name();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,zerofs_fast=info,zf_=info".into());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| LOG_FILTER.into());
     tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr).init();
 
     let result = match Command::parse() {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use zf_log::{Need, Rings};
 
-use crate::balance::{self, CoreState, Handover};
+use crate::balance::{self, CoreState, Handover, Spread};
 use crate::connection::Connection;
 use crate::disk::{DiskError, SegmentIo};
 use crate::engine::{Farewell, Shared};
@@ -135,11 +135,12 @@ impl<R: Ring> Core<R> {
             if self.has_stopped(now) {
                 return Ok(());
             }
-            self.settle_touched();
-            self.disk.start(&mut self.ring, &mut self.worker);
+            // First, so that the standby works while the replies go out.
             if let Some(shipping) = &mut self.shipping {
                 shipping.start(&mut self.ring);
             }
+            self.settle_touched();
+            self.disk.start(&mut self.ring, &mut self.worker);
 
             let timeout = self.timeout(now);
             self.ring.wait(timeout, &mut done).map_err(CoreError::Ring)?;
@@ -163,6 +164,10 @@ impl<R: Ring> Core<R> {
 
     fn state(&self) -> &CoreState {
         &self.shared.cores[self.number]
+    }
+
+    fn spread(&self) -> Spread {
+        if self.shipping.is_some() && self.shared.cores.len() <= 2 { Spread::WhenSaturated } else { Spread::Evenly }
     }
 
     fn timeout(&mut self, now: Duration) -> Duration {
@@ -229,7 +234,7 @@ impl<R: Ring> Core<R> {
             return tracing::warn!("refusing a connection: {MAX_CONNECTIONS} are open");
         }
         let connection = Connection::new(self.shared.next_connection.fetch_add(1, Ordering::Relaxed));
-        self.send_to(balance::emptiest(cores), socket, connection);
+        self.send_to(balance::first_core(cores, self.spread()), socket, connection);
     }
 
     fn send_to(&self, core: usize, socket: R::Handle, connection: Connection) {
@@ -344,7 +349,7 @@ impl<R: Ring> Core<R> {
 
         let busy = self.clients.iter_mut().map(|(_, client)| usize::from(mem::take(&mut client.is_busy))).sum();
         self.state().busy_connections.store(busy, Ordering::Relaxed);
-        self.handover = balance::even_out(&self.shared.cores, self.number, now);
+        self.handover = balance::even_out(&self.shared.cores, self.number, now, self.spread());
     }
 
     fn has_stopped(&mut self, now: Duration) -> bool {
