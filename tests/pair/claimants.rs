@@ -197,3 +197,17 @@ fn a_claimant_whose_swap_is_never_answered_finds_that_it_landed() {
     hold.release();
     load.finish(&pair.leader);
 }
+
+#[test]
+fn a_claimant_with_the_only_copy_tries_again_after_an_error() {
+    const STRAY: &str = "log/00000099-000000000000";
+    let mut pair = Pair::start();
+    let load = Load::start(&pair);
+    pair.medium.put(STRAY, vec![0; 4096]);
+    pair.kill_leader();
+    until("the takeover fails", || pair.standby.logged("cannot take over") > 0);
+    pair.medium.remove(STRAY);
+    pair.until_takeover();
+    load.until_progress();
+    load.finish(&pair.leader);
+}

@@ -1,10 +1,15 @@
 //! SIGTERM and `switchover`.
 
+use std::thread;
+use std::time::Duration;
+
 use zf_admin::Role;
 use zf_harness::Signal;
+use zf_test_s3::Action;
 
-use crate::kit::{MIB, Model, Op, Rng};
-use crate::support::{Load, Pair, fsync_under};
+use crate::bucket::{Medium, redis_url};
+use crate::kit::{MIB, Model, Op, Rng, Setup};
+use crate::support::{Load, Pair, fsync_under, touches_marker};
 
 #[test]
 fn a_rolling_restart_goes_unnoticed() {
@@ -93,4 +98,34 @@ fn stopping_both_nodes_at_once_loses_nothing() {
     pair.standby.start();
     load.until_progress();
     load.finish(if pair.leader.admits_clients() { &pair.leader } else { &pair.standby });
+}
+
+#[test]
+fn a_standby_that_has_the_only_copy_stores_it_before_it_stops() {
+    let mut pair = Pair::start();
+    let (mut model, token) = (Model::default(), pair.leader.token());
+    pair.leader.mount().run(&mut model, [Op::Create("file".into()), Op::write("file", 0, Rng(0).noise(1000))]);
+    // What it knows of the marker stays outdated for as long as can be.
+    pair.standby.node.endpoint().always(touches_marker, Action::Delay(Duration::from_millis(300)));
+    pair.freeze_leader();
+    pair.leader.kill_with_witness();
+    thread::sleep(Duration::from_millis(500));
+    pair.standby.server().signal(Signal::TERM);
+    let (code, log) = pair.standby.until_exit();
+    assert!(code == Some(0) && !log.contains("force_recovery"), "{log}");
+
+    pair.leader.start();
+    pair.leader.until_serving();
+    pair.leader.mount().assert_holds(&model);
+    assert_eq!(fsync_under(&mut pair.leader.client(), token), Ok(()));
+}
+
+#[test]
+#[ignore = "needs MinIO and Redis"]
+fn redis_a_pair_changes_places_through_the_adapter() {
+    let mut pair = Pair::start_on(Medium::minio(Some(redis_url())), Setup::ROOMY);
+    let load = Load::start(&pair);
+    pair.switch_over();
+    load.until_progress();
+    load.finish(&pair.leader);
 }

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use zf_harness::{Client, Errno, ROOT};
+use zf_test_s3::Action;
 use zf_wire::consts::{lock, open, rebind, unlink};
 use zf_wire::{Data, Dialect, Envelope, Fid, Lock, Reply, Request, Str};
 
@@ -178,4 +179,54 @@ fn a_client_that_was_polling_for_a_lock_does_not_pass_for_its_holder() {
             assert_eq!(asks_first.join().unwrap(), Err(Errno::AGAIN));
         });
     }
+}
+
+#[test]
+fn locks_are_kept_for_as_long_as_a_replay_takes() {
+    let mut pair = Pair::start();
+    let mut holder = pair.leader.client();
+    let fid = holder.create(ROOT, "held", 0o644).unwrap();
+    let inode = holder.stat(fid).unwrap().qid.path;
+    lock_all(&mut holder, fid).unwrap();
+    pair.kill_leader();
+    pair.until_takeover();
+
+    let (mut rival, mut holder) = (pair.leader.client(), Client::connect(&pair.leader.address(), Dialect::Z));
+    let (held, began) = (rival.open(ROOT, "held", open::RDWR).unwrap(), Instant::now());
+    thread::scope(|scope| {
+        let asks_first = scope.spawn(|| lock_all(&mut rival, held));
+        assert_eq!(reopen(&mut holder, inode), fid, "a client replays a fid under its old number");
+        while began.elapsed() < Duration::from_secs(4) {
+            replay(&mut holder, inode, 0);
+            thread::sleep(Duration::from_millis(10));
+        }
+        assert_eq!(lock_all(&mut holder, fid), Ok(()));
+        assert_eq!(asks_first.join().unwrap(), Err(Errno::AGAIN));
+    });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_a_huge_replay_on_a_cold_server_asks_a_slow_store_little() {
+    const HANDLES: usize = 150_000;
+    let mut pair = Pair::start();
+    pair.standby.stop();
+    let mut client = pair.leader.client();
+    let mut inodes: Vec<_> =
+        (0..HANDLES).map(|n| mkdir(&mut client, Envelope::default(), &n.to_string()).unwrap()).collect();
+    // A mount replays in the order of its hash table.
+    inodes.sort_by_key(|inode| inode.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    pair.leader.stop();
+    pair.standby.node.endpoint().always(|_| true, Action::Delay(Duration::from_millis(20)));
+    pair.standby.start();
+    pair.until_takeover();
+
+    let (mut client, began) = (pair.leader.client(), Instant::now());
+    pair.leader.node.take(|_| true);
+    for inode in inodes {
+        replay(&mut client, inode, 0);
+    }
+    let requests = pair.leader.node.take(|request| !touches_marker(request)).len();
+    eprintln!("{HANDLES} handles took {:?} and {requests} requests", began.elapsed());
+    assert!(requests < HANDLES / 100);
 }

@@ -39,7 +39,7 @@ impl LockGrace {
     pub fn prolong(&self, clock: &dyn Clock) {
         if self.is_on.load(Relaxed) {
             let (began, ends) = &mut *self.span.lock();
-            *ends = (clock.monotonic() + self.len / 4).clamp(*ends, (*began + MOST_LEN).max(*ends));
+            *ends = (clock.monotonic() + self.len / 2).clamp(*ends, (*began + MOST_LEN).max(*ends));
         }
     }
 

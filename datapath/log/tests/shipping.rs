@@ -212,3 +212,21 @@ fn a_channel_refuses_frames_that_are_damaged_repeated_reflected_or_foreign() {
         assert!(!matches!(open(&mut channel(&master(), 2, Side::Listener), &damaged), Ok(Some(_))), "byte {index}");
     }
 }
+
+#[test]
+fn a_mirror_is_bounded_but_is_never_filled_by_what_is_durable() {
+    let bytes = Bytes::from(vec![0; 8 << 20]);
+    let accepted_segments = |is_durable: bool| {
+        let mirror = Mirror::new(Epoch(1), usize::MAX);
+        let feed = mirror.new_feed();
+        let label = |start| Label {
+            after: mirror.progress().accepted,
+            start,
+            durable: if is_durable { start } else { Position(0) },
+        };
+        (0..100)
+            .take_while(|&segment| mirror.accept(feed, label(SegmentNo(segment).start()), bytes.clone()).is_ok())
+            .count()
+    };
+    assert_eq!((accepted_segments(true), accepted_segments(false)), (100, 17));
+}
