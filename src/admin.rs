@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
@@ -16,6 +17,7 @@ use zf_log::{Latencies, Log, Position};
 #[derive(Default)]
 pub struct Admin {
     subject: OnceLock<Arc<dyn Subject>>,
+    is_stopping: AtomicBool,
     pub(crate) upload_times: Arc<Latencies>,
 }
 
@@ -39,6 +41,11 @@ impl Admin {
         Ok(())
     }
 
+    /// A stop can take long, and the server is not ready meanwhile.
+    pub fn note_stop(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
     pub(crate) fn show(&self, subject: Arc<dyn Subject>) {
         self.subject.get_or_init(|| subject);
     }
@@ -52,7 +59,8 @@ fn refuse(reason: &'static str) -> Verdict {
 
 impl Subject for Admin {
     fn status(&self) -> Status {
-        self.subject.get().map_or_else(Status::default, |subject| subject.status())
+        let status = self.subject.get().map_or_else(Status::default, |subject| subject.status());
+        Status { serving: status.serving && !self.is_stopping.load(Relaxed), ..status }
     }
 
     fn latencies(&self) -> Vec<Latency> {

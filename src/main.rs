@@ -190,9 +190,10 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 async fn serve(config: &Config, seat: Option<Seat>, listeners: &[Listener]) -> anyhow::Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let must_stop = watch::Sender::new(false);
+    let (admin, must_stop) = (Admin::start(config)?, watch::Sender::new(false));
     let gives_up = async {
         stop_signal().await;
+        admin.note_stop();
         must_stop.send_replace(true);
         stop_signal().await;
         tracing::warn!(
@@ -202,7 +203,6 @@ async fn serve(config: &Config, seat: Option<Seat>, listeners: &[Listener]) -> a
     };
     let stop = async || drop(must_stop.subscribe().wait_for(|must_stop| *must_stop).await);
 
-    let admin = Admin::start(config)?;
     let life = async {
         let Some(seat) = seat else {
             return serve_alone(config, listeners, &admin, stop).await.map(|()| Exit::End);

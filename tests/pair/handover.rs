@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use zf_admin::Role;
 use zf_harness::Signal;
-use zf_test_s3::Action;
+use zf_test_s3::{Action, Method};
 
-use crate::bucket::{Medium, redis_url};
+use crate::bucket::{Medium, redis_url, until_reached};
 use crate::kit::{MIB, Model, Op, Rng, Setup};
 use crate::support::{Load, Pair, fsync_under, touches_marker};
 
@@ -128,4 +128,20 @@ fn redis_a_pair_changes_places_through_the_adapter() {
     pair.switch_over();
     load.until_progress();
     load.finish(&pair.leader);
+}
+
+#[test]
+fn a_leader_that_lacks_the_store_can_hand_over() {
+    for sync_writes in [false, true] {
+        let mut pair = Pair::start_with(Setup { sync_writes, ..Setup::ROOMY });
+        let load = Load::start(&pair);
+        load.until_progress();
+        pair.until_connected();
+        let outage = pair.leader.node.hold(|request| !touches_marker(request) || request.method == Method::Get);
+        until_reached(&outage);
+        pair.switch_over();
+        load.until_progress();
+        outage.release();
+        load.finish(&pair.leader);
+    }
 }

@@ -24,7 +24,8 @@ fn intruder(medium: &Medium, id: &'static str, peer: &Member) -> Member {
 fn nodes_that_do_not_belong_are_refused_and_disturb_nobody() {
     let mut pair = Pair::start();
     let load = Load::start(&pair);
-    intruder(&pair.medium, "a", &pair.leader).assert_fails(&["both nodes have the node_id"]);
+    intruder(&pair.medium, "a", &pair.leader).assert_fails(&["two nodes have the node_id"]);
+    intruder(&pair.medium, "b", &pair.leader).assert_fails(&["two nodes have the node_id"]);
     intruder(&pair.medium, "c", &pair.leader).assert_fails(&["third participant"]);
     Node::new(&pair.medium, Setup::ROOMY).assert_refused(&["belongs to a pair"]);
     let mut twin =

@@ -51,8 +51,11 @@ impl Display for Metrics {
         let silence = status.peer.as_ref().map(|peer| seconds(peer.silent_ms));
         page.gauge("peer_silence_seconds", "The time since the peer was last heard.", silence)?;
 
-        page.family("failovers_total", "counter", "How often the volume has changed leader.")?;
-        page.sample("failovers_total", status.failovers)?;
+        // Until the marker has been read, a 0 would look like a reset.
+        if status.epoch.is_some() {
+            page.family("failovers_total", "counter", "How often the volume has changed leader.")?;
+            page.sample("failovers_total", status.failovers)?;
+        }
         self.latencies.iter().try_for_each(|latency| page.histogram(latency))
     }
 }

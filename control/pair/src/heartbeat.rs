@@ -28,6 +28,7 @@ pub(crate) async fn keep_beating(shared: Arc<Shared>, peer: String) {
     loop {
         let Err(error) = converse(&shared, &peer).await;
         let trouble = format!("cannot reach the other node at {peer}: {error}");
+        shared.tell(|state, _| state.answerer = None);
         let last = shared.state.lock().peer_trouble.replace(trouble.clone());
         if last.is_none() || (matches!(error, PeerError::Mismatch(_)) && last.as_ref() != Some(&trouble)) {
             tracing::warn!("{trouble}");

@@ -7,6 +7,7 @@
 mod decide;
 mod error;
 mod heartbeat;
+mod leave;
 mod life;
 mod link;
 mod listener;

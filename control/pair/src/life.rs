@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use zf_admin::Subject;
 use zf_engine::ring::Ring;
-use zf_engine::{Engine, Farewell, Pairing, Shipper, receive_log};
+use zf_engine::{Engine, Pairing, Shipper, receive_log};
 use zf_fs::Cause;
-use zf_ha::{Action, Leadership, Lineage, Moment, Node, POLICY, Retirement, Stage, Stance};
+use zf_ha::{Action, Leadership, Lineage, Marker, Moment, Node, POLICY, Stage, Unsynced};
 use zf_log::Bell;
 use zf_store::{Fenced, Inheritance, Outside, StoreError, Unlocked, Volume};
 
@@ -28,8 +28,6 @@ use crate::witness::Witness;
 
 /// A client gives its probe this long. One that has connected within this time of a takeover is let in at once.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
-/// How long `switchover` waits for the other node to serve.
-const SWITCHOVER_PATIENCE: Duration = Duration::from_secs(45);
 
 pub type Socket = Arc<OwnedFd>;
 
@@ -131,12 +129,14 @@ impl Pair {
             verdict = self.switchovers.recv() => switchover = verdict,
         }
         tracing::info!("stopping");
-        let left = self.leave(volume, engine).await;
+        let (epoch, leave) = (volume.epoch(), shared.leave(volume, engine));
         let Some(verdict) = switchover else {
-            return left.and(failure.map_or(Ok(Exit::End), |failure| Err(failure.into())));
+            return leave.await.and(failure.map_or(Ok(Exit::End), |failure| Err(failure.into())));
         };
-        left?;
-        self.report_switchover(verdict).await;
+        tokio::try_join!(leave, async {
+            shared.report_switchover(verdict, epoch).await;
+            Ok(())
+        })?;
         self.witness.into_iter().for_each(Witness::dismiss);
         Ok(Exit::StartAgain)
     }
@@ -149,9 +149,11 @@ impl Pair {
             stage => stage == Stage::Opening,
         };
         shared.until(|state, now| is_imminent(state, now).then_some(())).await;
-        host.open_doors()?;
+        // Serving will fail for the same reason, but only once the tail is stored.
+        host.open_doors().unwrap_or_else(|error| tracing::warn!("{error}"));
 
-        let (mut fenced, mut volume, mut started) = (None, None, None);
+        let (mut fenced, mut volume, mut started, has_tail) =
+            (None, None, None, shared.look(|state, _| shared.is_heir(state)));
         loop {
             let done = match self.duties.recv().await.expect("the node decides for as long as it lives") {
                 Action::Fence => {
@@ -174,7 +176,7 @@ impl Pair {
             match done {
                 Err(StoreError::Deposed) => shared.tell(|state, _| state.node.opening_was_fenced()),
                 // To exit would be to lose what only this node has.
-                Err(error) if shared.look(|state, _| shared.is_covered(state)) => {
+                Err(error) if has_tail => {
                     tracing::error!(
                         error = &error as &dyn std::error::Error,
                         "cannot take over, but will go on trying"
@@ -203,8 +205,8 @@ impl Pair {
             state.following.take()
         });
         let shipper = Arc::new(Shipper::new(log.clone(), shared.round_trips.clone()));
-        let lock_grace = if volume.is_new() { Duration::ZERO } else { POLICY.lock_grace };
-        let inherited_locks = followed.as_ref().map(|followed| followed.locks.clone()).unwrap_or_default();
+        let locks = followed.as_ref().map(|followed| followed.locks.clone()).unwrap_or_default();
+        let (lock_grace, inherited_locks) = (POLICY.lock_grace, (!volume.is_new()).then_some(locks));
         let engine = host.serve(volume, Pairing { shipper: shipper.clone(), lock_grace, inherited_locks })?;
         drop(followed);
         volume.start_upkeep();
@@ -214,69 +216,13 @@ impl Pair {
         }
         Ok(engine)
     }
-
-    /// Stops answering, says so, and stores the log as far as it can. Even a node that has been replaced does, since its
-    /// successor may yet die. Then one of three things happens:
-    ///
-    /// - The standby claims the marker. That is a handover, or an error if it came before we resigned.
-    /// - Nobody does, and everything is stored: the marker records a clean stop.
-    /// - Nobody does, and a seal is in the way: somebody without the marker has the volume, which is an error.
-    async fn leave(&self, mut volume: Volume, engine: Engine) -> Result<(), PairError> {
-        let (shared, log) = (&*self.shared, volume.fs().log().clone());
-        volume.stop_chores().await;
-        let hands_over = shared.look(|state, _| state.node.is_connected()) && !log.gate().is_shut();
-        let farewell = if hands_over { Farewell::Brief } else { Farewell::Thorough };
-        tokio::task::spawn_blocking(move || engine.stop(farewell)).await.expect("a core that panics aborts");
-        let goes_freely = shared.tell(|state, _| {
-            state.node.resign();
-            state.retirement.is_none()
-        });
-
-        let is_stored = tokio::select! {
-            flushed = volume.flush() => flushed.is_ok(),
-            () = async { shared.retired().await; sleep(POLICY.claim_grace).await } => false,
-        };
-        if hands_over || !is_stored {
-            let _nobody_came = timeout(POLICY.suspicion, shared.retired()).await;
-        }
-        let mut closed = Ok(());
-        if shared.look(|state, _| state.retirement.is_none()) {
-            if !is_stored {
-                return Err(StoreError::Deposed.into());
-            }
-            closed = volume.close().await;
-            shared.tell(|state, _| state.node.stored_everything());
-        }
-        match shared.retired().await {
-            Retirement::Stopped => Ok(closed?),
-            Retirement::Replaced(successor) if goes_freely => {
-                tracing::info!("handed over to node {successor}");
-                Ok(())
-            }
-            reason => Err(reason.into()),
-        }
-    }
-
-    async fn report_switchover(&self, verdict: Verdict) {
-        let successor = self.shared.until(|state, _| {
-            let (report, _) = state.node.peer()?;
-            if let Stance::Leading(epoch) = report.stance {
-                Some(format!("node {} leads, in epoch {epoch}", report.node))
-            } else {
-                None
-            }
-        });
-        let was_replaced = matches!(self.shared.retired().await, Retirement::Replaced(_));
-        let patience = if was_replaced { SWITCHOVER_PATIENCE } else { POLICY.suspicion };
-        let failed = |_| "the other node has not taken over; this one starts again, and either may lead".to_owned();
-        if verdict.send(timeout(patience, successor).await.map_err(failed)).is_ok() {
-            // For the answer to leave.
-            sleep(POLICY.heartbeat).await;
-        }
-    }
 }
 
 impl Shared {
+    fn is_heir(&self, state: &State) -> bool {
+        state.node.marker().and_then(Marker::unsynced) == Some(Unsynced::AlsoOn(self.me.incarnation))
+    }
+
     async fn recover(&self, fenced: Fenced, lineage: Lineage) -> Result<Volume, StoreError> {
         let following =
             |state: &mut State, _| state.following.as_mut().map(|it| (it.mirror.clone(), it.follower.take()));
@@ -284,26 +230,5 @@ impl Shared {
         let volume = fenced.take_over(Inheritance { lineage, mirror, follower: follower.flatten() }).await?;
         self.tell(|state, _| state.node.recovered(volume.epoch(), volume.token()));
         Ok(volume)
-    }
-
-    /// Returns when a node that does not lead may end. If it has the only copy of acknowledged writes, it never does: that
-    /// node takes over first, and then stops as a leader.
-    async fn step_aside(&self) {
-        let try_to = |state: &mut State, now: Moment| {
-            let leader_is_well = state.node.peer().is_some_and(|(report, heard_at)| {
-                matches!(report.stance, Stance::Leading(_)) && now.since(*heard_at) <= POLICY.ack_fresh
-            });
-            state.is_ending = match state.node.stage() {
-                Stage::Waiting => !state.is_swapping && (leader_is_well || !self.is_covered(state)),
-                _ => state.following.is_none(),
-            };
-            state.is_ending
-        };
-        if !self.step(try_to) {
-            tracing::info!("this node may have writes that the bucket lacks, so it stops only once they are safe");
-            while !self.step(try_to) {
-                sleep(crate::state::TICK).await;
-            }
-        }
     }
 }

@@ -10,10 +10,10 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use zf_engine::{LinkError, ListenError, Listener, Recipient, Wire};
-use zf_ha::{Leadership, POLICY};
+use zf_ha::{Leadership, Objection, POLICY, Report};
 
 use crate::life::Socket;
-use crate::peer::{self, Connection, PeerError, Request, Resume, read_array};
+use crate::peer::{self, Beat, Connection, PeerError, Request, Resume, read_array};
 use crate::state::Shared;
 use crate::witness;
 
@@ -57,6 +57,11 @@ async fn answer(
         return Ok(());
     };
     drop(stranger);
+    if let Request::Beat(Beat { report, .. }) = &request
+        && is_twin(shared, report).await
+    {
+        return connection.send(&Err::<Beat, _>(Objection::DuplicateId(report.node.clone()).to_string())).await;
+    }
     loop {
         let beat = match request {
             Request::Beat(beat) => beat,
@@ -69,6 +74,20 @@ async fn answer(
         };
         request = timeout(POLICY.abandoned, exchange).await??;
     }
+}
+
+/// Whether the newcomer has our peer's name while that peer goes on answering. One that has restarted does not.
+async fn is_twin(shared: &Shared, newcomer: &Report) -> bool {
+    let arrived = shared.now();
+    let verdict = shared.until(|state, _| match (state.answerer, state.node.peer()) {
+        (Some((incarnation, asked_at)), Some((peer, _)))
+            if peer.node == newcomer.node && incarnation != newcomer.incarnation =>
+        {
+            (asked_at > arrived).then_some(true)
+        }
+        _ => Some(false),
+    });
+    timeout(POLICY.patience, verdict).await.unwrap_or(false)
 }
 
 /// Returns the first request, unless the connection was a witness's.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use zf_fs::InheritedLocks;
-use zf_ha::{Identity, Leadership, Moment, Node, Report, Retirement, Stage, Stance};
+use zf_ha::{Identity, Incarnation, Leadership, Moment, Node, Report, Retirement, Stage, Stance};
 use zf_log::{Authority, Bell, Latencies, Log, Mirror, Position};
 use zf_store::{Follower, Outside, Unlocked};
 
@@ -43,6 +43,8 @@ pub(crate) struct State {
     pub retirement: Option<Retirement>,
     /// Why the last attempt to reach the peer failed.
     pub peer_trouble: Option<String>,
+    /// Who answers at the peer's address, and when the last heartbeat that it answered was sent.
+    pub answerer: Option<(Incarnation, Moment)>,
 }
 
 /// What a standby has of one leadership. It is void once a later one has been read as active.
@@ -63,8 +65,8 @@ pub(crate) struct Leading {
 
 impl State {
     pub fn new(node: Node) -> Self {
-        let (following, leading, is_swapping, is_ending, retirement, peer_trouble) = Default::default();
-        Self { node, following, leading, is_swapping, is_ending, retirement, peer_trouble }
+        let (following, leading, is_swapping, is_ending, retirement, peer_trouble, answerer) = Default::default();
+        Self { node, following, leading, is_swapping, is_ending, retirement, peer_trouble, answerer }
     }
 
     /// Between its activation and its first client, a leader is still opening.
@@ -104,6 +106,7 @@ impl State {
                 self.node.told_connected();
             }
         }
+        self.answerer = asked_at.map(|asked_at| (report.incarnation, asked_at)).or(self.answerer);
         match asked_at {
             Some(asked_at) => self.node.answered(now, asked_at, report),
             None => self.node.heard(now, report),

@@ -10,7 +10,7 @@ use crate::state::{Followed, Leading, Shared, State};
 
 impl Shared {
     /// Whether this node, as a standby, has all that its leader has acknowledged, as far as it has been told.
-    pub fn is_covered(&self, state: &State) -> bool {
+    fn is_covered(&self, state: &State) -> bool {
         let connected = state.following.as_ref().and_then(|following| following.watermarks?.connected);
         connected == Some(self.me.incarnation) && state.node.hindrance().is_none()
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use slab::Slab;
-use zf_log::{Need, Rings};
+use zf_log::{Position, Rings};
 
 use crate::balance::{self, CoreState, Handover, Spread};
 use crate::connection::Connection;
@@ -79,7 +79,7 @@ struct Client<H> {
 enum Stop {
     NotAsked,
     Draining { deadline: Duration },
-    Flushing { until: Need },
+    Flushing { through: Position },
 }
 
 impl<R: Ring> Core<R> {
@@ -367,14 +367,15 @@ impl<R: Ring> Core<R> {
             self.settle_touched();
             if self.clients.is_empty() {
                 // Each core flushes what was in the log when it went quiet, so the last of them flushes everything.
-                let (log, head) = (&self.shared.log, self.shared.log.head());
-                let until = if farewell == Farewell::Brief { Need::Committed(head) } else { Need::Durable(head) };
-                log.want(until);
-                self.stop = Stop::Flushing { until };
+                let through = self.shared.log.head();
+                if farewell == Farewell::Thorough {
+                    self.shared.log.want_durable(through);
+                }
+                self.stop = Stop::Flushing { through };
             }
         }
-        let gate = self.shared.log.gate();
-        matches!(self.stop, Stop::Flushing { until } if gate.admits(until) || gate.is_shut())
+        let (Stop::Flushing { through }, gate) = (self.stop, self.shared.log.gate()) else { return false };
+        (gate.is_shut() || through <= gate.durable() || (farewell == Farewell::Brief && gate.is_replicated(through)))
             && !self.disk.is_busy()
             && !self.shipping.as_ref().is_some_and(Shipping::is_busy)
     }

@@ -35,7 +35,8 @@ pub struct Pairing<H> {
     pub shipper: Arc<Shipper<H>>,
     /// How long locks are kept for the clients that come back for them.
     pub lock_grace: Duration,
-    pub inherited_locks: Arc<InheritedLocks>,
+    /// `None` on a new volume, which has had no clients.
+    pub inherited_locks: Option<Arc<InheritedLocks>>,
 }
 
 /// How the engine stops.

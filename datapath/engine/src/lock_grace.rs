@@ -22,13 +22,13 @@ pub(crate) struct LockGrace {
 }
 
 impl LockGrace {
-    pub fn new(len: Duration, inherited: Arc<InheritedLocks>, now: Duration) -> Self {
-        let grace = Self { len, inherited, is_on: AtomicBool::new(false), span: Mutex::default() };
-        grace.restart(now);
-        grace
+    /// It begins now if there is a predecessor.
+    pub fn new(len: Duration, inherited: Option<Arc<InheritedLocks>>, now: Duration) -> Self {
+        let (is_on, span) = (AtomicBool::new(inherited.is_some()), Mutex::new((now, now + len)));
+        Self { len, inherited: inherited.unwrap_or_default(), is_on, span }
     }
 
-    /// Also for a leader that has closed its connections, and with them their locks.
+    /// For a leader that has closed its connections, and with them their locks.
     pub fn restart(&self, now: Duration) {
         let mut span = self.span.lock();
         *span = (now, now + self.len);

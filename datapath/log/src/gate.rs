@@ -60,11 +60,15 @@ impl Gate {
     pub fn admits(&self, need: Need) -> bool {
         match need {
             _ if self.is_shut() => false,
-            Need::Committed(position) if !self.sync_writes => {
-                !self.awaits_standby() || position <= self.accepted().max(self.durable())
-            }
+            Need::Committed(position) if !self.sync_writes => self.is_replicated(position),
             Need::Committed(position) | Need::Durable(position) => position <= self.durable(),
         }
+    }
+
+    /// Whether the records up to `position` have every copy that is awaited.
+    #[inline]
+    pub fn is_replicated(&self, position: Position) -> bool {
+        !self.awaits_standby() || position <= self.accepted().max(self.durable())
     }
 
     pub(crate) fn needs_durable(&self, need: Need) -> Option<Position> {

@@ -98,7 +98,7 @@ pub enum Retirement {
 /// Why a node cannot be part of the pair.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Objection {
-    #[error("both nodes have the node_id {0}; give each its own")]
+    #[error("two nodes have the node_id {0}; give each its own")]
     DuplicateId(NodeId),
     #[error(
         "node {third} would be a third participant, beside {} and {}; a node that replaces one of them must take its node_id",

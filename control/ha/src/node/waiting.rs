@@ -68,7 +68,10 @@ impl Waiting {
             {
                 cx.policy.heartbeat
             }
-            (Some(leader), _) if self.ended == Some(leader.incarnation) => cx.policy.heartbeat,
+            // It may be about to record a clean stop.
+            (Some(leader), _) if self.ended == Some(leader.incarnation) && !self.suspects(cx, now) => {
+                cx.policy.heartbeat
+            }
             (Some(_), _) if !self.suspects(cx, now) => return None,
             _ if self.suspects(cx, now) && !self.has_looked_into_silence(cx) => Duration::ZERO,
             _ => cx.policy.marker_check,

@@ -14,7 +14,7 @@ use super::{Search, Tail, Unlocked};
 use crate::error::{Result, StoreError};
 use crate::index::Index;
 use crate::opening::{Indexed, Makings};
-use crate::segments::Segments;
+use crate::segments::{self, Segments};
 use crate::volume::{Recovered, Start, Token, Volume};
 
 /// A volume whose last writer can store no further checkpoint, and so cannot collect what we are about to replay.
@@ -102,6 +102,8 @@ impl Fenced {
             let from =
                 inherited.as_ref().map_or(unindexed, |mirror| mirror.progress().durable.clamp(unindexed, applied));
             stored = Tail::seal(&Search { bucket, epochs: &indexed.epochs, master, index: &index.rows }, from).await?;
+        } else if let Some(segment) = segments::list(bucket, None, 1).await?.first() {
+            return Err(index.rows.older_than(place.locate(segment.name)));
         }
         let end = stored.end().start();
 

@@ -15,6 +15,7 @@ use crate::spin::{Idle, Spinner};
 /// The mirror keeps slices of these, so that the log's bytes are not copied again.
 const BUFFER_LEN: usize = 2 << 20;
 const LEAST_ROOM: usize = 16 << 10;
+const LEAST_SHARED_LEN: usize = 64 << 10;
 const NAP: Duration = Duration::from_secs(3600);
 
 /// Where a connection's bytes go.
@@ -32,6 +33,8 @@ struct Receiver<R: Ring> {
     to: Recipient,
     /// The answer that has yet to be sent. A later one says all that it does.
     answer: Option<Accepted>,
+    /// A slice keeps its whole buffer alive, which is wasteful if that is full of lock notes. Then small ones are copied.
+    has_seen_notes: bool,
     is_sending: bool,
     is_receiving: bool,
 }
@@ -41,8 +44,9 @@ pub fn receive_log<R: Ring>(ring: R, wire: Wire<R::Handle>, to: Recipient, clock
     let Wire { socket, channel: zf_log::Channel { inbound, outbound }, input } = wire;
     // Each connection begins with all that is locked.
     to.locks.clear();
-    let (answer, is_sending, is_receiving) = Default::default();
-    let mut receiver = Receiver { ring, socket, inbound, outbound, to, answer, is_sending, is_receiving };
+    let (answer, has_seen_notes, is_sending, is_receiving) = Default::default();
+    let mut receiver =
+        Receiver { ring, socket, inbound, outbound, to, answer, has_seen_notes, is_sending, is_receiving };
     let Err(error) = receiver.run(input, clock);
     receiver.ring.shut_down(&receiver.socket);
     // The kernel must be done with the buffers before they go.
@@ -100,8 +104,15 @@ impl<R: Ring> Receiver<R> {
     fn take_in(&mut self, mut buffer: BytesMut) -> Result<(), LinkError> {
         while let Some((message, bytes)) = self.inbound.open(&mut buffer)? {
             match message {
-                Message::Log(label) => self.answer = Some(self.to.mirror.accept(self.to.feed, label, bytes)?),
-                Message::Locks(note) => self.to.locks.note(note),
+                Message::Log(label) => {
+                    let is_copied = self.has_seen_notes && bytes.len() < LEAST_SHARED_LEN;
+                    let bytes = if is_copied { Bytes::copy_from_slice(&bytes) } else { bytes };
+                    self.answer = Some(self.to.mirror.accept(self.to.feed, label, bytes)?);
+                }
+                Message::Locks(note) => {
+                    self.has_seen_notes = true;
+                    self.to.locks.note(note);
+                }
             }
         }
         if buffer.capacity() < Inbound::wanted_len(&buffer)?.max(LEAST_ROOM) {
