@@ -1,12 +1,12 @@
 //! A second fault, which strikes the standby in the middle of its takeover.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use zf_admin::Role;
-use zf_harness::{Errno, Signal};
+use zf_harness::Errno;
 use zf_test_s3::{Action, Hold, Method};
 
-use crate::bucket::{is, name, puts_segment, side_by_side};
+use crate::bucket::{is, name, puts_segment, side_by_side, within};
 use crate::kit::{History, KIB, Model, Op, Rng, Setup};
 use crate::support::{GRACE, Load, Member, Pair, fsync_under, swaps_marker, touches_marker, until};
 
@@ -152,7 +152,7 @@ fn an_abandoned_claim_is_replaced_after_a_whole_grace_and_loses_nothing() {
 }
 
 #[test]
-fn a_fence_that_arrives_after_its_claimant_was_replaced_loses_nothing() {
+fn a_claimant_that_may_have_been_replaced_does_not_fence_its_successor() {
     let mut pair = Pair::start();
     let load = Load::start(&pair);
     pair.standby.stop();
@@ -173,14 +173,12 @@ fn a_fence_that_arrives_after_its_claimant_was_replaced_loses_nothing() {
     load.until_progress();
 
     index.release();
-    until("the index is opened", || {
-        !pair.standby.node.take(|request| is(request, Method::Put, "index/wal")).is_empty()
-    });
+    let fences = || !pair.standby.node.take(|request| is(request, Method::Put, "index")).is_empty();
+    assert!(!within(Duration::from_secs(2), fences), "it has opened the index");
     marker.release();
     pair.standby.assert_deposed();
-    // The leader has lost its index, and ends when it finds out. Its log is not sealed, so it can still store all of it.
-    pair.leader.server().signal(Signal::TERM);
-    pair.leader.until_exit();
+    load.until_progress();
+    pair.leader.stop();
     pair.leader.start();
     pair.leader.until_serving();
     load.finish(&pair.leader);

@@ -63,17 +63,25 @@ impl Requests {
     }
 
     async fn ask(&self, request: Action) -> Result<(), StoreError> {
+        let asked_at = self.shared.now();
         let Action::Swap(next) = request else {
             let (marker, version) = self.object.read().await?;
             *self.version.lock() = version;
-            self.shared.tell(|state, now| state.node.read_returned(now, marker));
+            self.shared.tell(|state, now| {
+                state.marker_asked_at = asked_at;
+                state.node.read_returned(now, marker);
+            });
             return Ok(());
         };
         let expected = self.version.lock().clone();
         let landed = self.object.swap(expected, &next).await?.map(|version| *self.version.lock() = version);
         self.shared.tell(|state, now| {
             state.is_swapping = false;
-            if landed.is_some() { state.node.swap_landed(now) } else { state.node.swap_refused() }
+            if landed.is_none() {
+                return state.node.swap_refused();
+            }
+            state.marker_asked_at = asked_at;
+            state.node.swap_landed(now);
         });
         Ok(())
     }

@@ -1,7 +1,10 @@
 //! A node's life: it waits, takes over, serves, and leaves.
 
+use std::future::poll_fn;
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::ready;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -158,13 +161,7 @@ impl Pair {
             let done = match self.duties.recv().await.expect("the node decides for as long as it lives") {
                 Action::Fence => {
                     started.get_or_insert_with(Instant::now);
-                    shared
-                        .volume
-                        .clone()
-                        .fence()
-                        .await
-                        .map(|done| fenced = Some(done))
-                        .map(|()| shared.tell(|state, _| state.node.fenced()))
+                    shared.fence().await.map(|done| fenced = Some(done))
                 }
                 Action::Recover(lineage) => shared
                     .recover(fenced.take().expect("fencing comes first"), lineage)
@@ -221,6 +218,27 @@ impl Pair {
 impl Shared {
     fn is_heir(&self, state: &State) -> bool {
         state.node.marker().and_then(Marker::unsynced) == Some(Unsynced::AlsoOn(self.me.incarnation))
+    }
+
+    /// Opening the index goes on until it has outbid whoever has it. So it runs only while our claim is too fresh to have
+    /// been replaced, or a claimant that was frozen would wake up and depose the rightful leader.
+    async fn fence(&self) -> Result<Fenced, StoreError> {
+        let is_fresh = |state: &State, now: Moment| {
+            state.node.stage() == Stage::Opening && now.since(state.marker_asked_at) < POLICY.claim_grace
+        };
+        let mut opening = pin!(self.volume.clone().fence());
+        let fenced = poll_fn(|cx| {
+            loop {
+                let seen = self.changed.rings();
+                if self.look(is_fresh) {
+                    return opening.as_mut().poll(cx);
+                }
+                ready!(self.changed.listen(seen, cx.waker()));
+            }
+        })
+        .await?;
+        self.tell(|state, _| state.node.fenced());
+        Ok(fenced)
     }
 
     async fn recover(&self, fenced: Fenced, lineage: Lineage) -> Result<Volume, StoreError> {

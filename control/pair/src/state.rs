@@ -38,6 +38,8 @@ pub(crate) struct State {
     pub following: Option<Followed>,
     pub leading: Option<Leading>,
     pub is_swapping: bool,
+    /// When the last request about the marker began that has been answered with its contents.
+    pub marker_asked_at: Moment,
     /// The process is about to end, and must begin nothing.
     pub is_ending: bool,
     pub retirement: Option<Retirement>,
@@ -65,8 +67,9 @@ pub(crate) struct Leading {
 
 impl State {
     pub fn new(node: Node) -> Self {
-        let (following, leading, is_swapping, is_ending, retirement, peer_trouble, answerer) = Default::default();
-        Self { node, following, leading, is_swapping, is_ending, retirement, peer_trouble, answerer }
+        let (following, leading, is_swapping, marker_asked_at) = Default::default();
+        let (is_ending, retirement, peer_trouble, answerer) = Default::default();
+        Self { node, following, leading, is_swapping, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
     }
 
     /// Between its activation and its first client, a leader is still opening.
