@@ -63,26 +63,16 @@ pub(crate) struct Handover {
     pub count: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Spread {
-    Evenly,
-    /// For a pair's leader with two CPUs. Each answer of the standby would have to wake the other core, whose CPU the
-    /// uploads need. Sharing one core gave small writes on 16 connections a fifth more.
-    WhenSaturated,
-}
-
 /// The core for a new connection.
-pub(crate) fn first_core(cores: &[CoreState], spread: Spread) -> usize {
-    let (numbers, connections) = (0..cores.len(), |core: &usize| cores[*core].connections.load(Relaxed));
-    let core = if spread == Spread::Evenly { numbers.min_by_key(connections) } else { numbers.max_by_key(connections) };
-    core.expect("there is a core")
+pub(crate) fn emptiest(cores: &[CoreState]) -> usize {
+    (0..cores.len()).min_by_key(|&core| cores[core].connections.load(Relaxed)).expect("there is a core")
 }
 
 /// What core `from` should hand over to even out the busy connections.
-pub(crate) fn even_out(cores: &[CoreState], from: usize, now: Duration, spread: Spread) -> Handover {
+pub(crate) fn even_out(cores: &[CoreState], from: usize, now: Duration) -> Handover {
     // A share of a crowded CPU is better than nothing only for a core that has no time left at all.
     let is_saturated = now.saturating_sub(cores[from].last_idle.get()) > SATURATED_AFTER;
-    let to = best_other(cores, from, now, |core| is_saturated || (spread == Spread::Evenly && !core.is_crowded(now)));
+    let to = best_other(cores, from, now, |core| is_saturated || !core.is_crowded(now));
     let Some(to) = to else { return Handover::default() };
     let count = cores[from].busy().saturating_sub(cores[to].busy()) / 2;
     // So that other cores do not all choose the same one before its next tick.
@@ -118,21 +108,12 @@ mod tests {
     #[test]
     fn busy_connections_even_out_and_then_stay() {
         let cores = cores(&[9, 4, 1]);
-        assert_eq!(first_core(&cores, Spread::Evenly), 2);
-        assert_eq!(even_out(&cores, 0, NOW, Spread::Evenly), Handover { to: 2, count: 4 });
-        assert_eq!(even_out(&cores, 2, NOW, Spread::Evenly).count, 0);
+        assert_eq!(emptiest(&cores), 2);
+        assert_eq!(even_out(&cores, 0, NOW), Handover { to: 2, count: 4 });
+        assert_eq!(even_out(&cores, 2, NOW).count, 0);
 
         cores[1].crowded_until.set(2 * NOW);
-        assert_eq!(even_out(&cores, 0, NOW, Spread::Evenly), Handover { to: 2, count: 2 });
-    }
-
-    #[test]
-    fn connections_that_share_a_core_spread_once_it_is_saturated() {
-        let cores = cores(&[8, 0]);
-        cores[0].last_idle.set(NOW);
-        assert_eq!(first_core(&cores, Spread::WhenSaturated), 0);
-        assert_eq!(even_out(&cores, 0, NOW, Spread::WhenSaturated).count, 0);
-        assert_eq!(even_out(&cores, 0, 2 * NOW, Spread::WhenSaturated), Handover { to: 1, count: 4 });
+        assert_eq!(even_out(&cores, 0, NOW), Handover { to: 2, count: 2 });
     }
 
     #[test]
@@ -148,7 +129,7 @@ mod tests {
         let cores = cores(&[0, 8]);
         cores[1].last_idle.set(NOW);
         make_way(&cores, 0, NOW);
-        assert_eq!(even_out(&cores, 1, NOW, Spread::Evenly).count, 0);
-        assert_eq!(even_out(&cores, 1, NOW + Duration::from_secs(1), Spread::Evenly), Handover { to: 0, count: 4 });
+        assert_eq!(even_out(&cores, 1, NOW).count, 0);
+        assert_eq!(even_out(&cores, 1, NOW + Duration::from_secs(1)), Handover { to: 0, count: 4 });
     }
 }

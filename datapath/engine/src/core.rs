@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use zf_log::{Position, Rings};
 
-use crate::balance::{self, CoreState, Handover, Spread};
+use crate::balance::{self, CoreState, Handover};
 use crate::connection::Connection;
 use crate::disk::{DiskError, SegmentIo};
 use crate::engine::{Farewell, Shared};
@@ -166,10 +166,6 @@ impl<R: Ring> Core<R> {
         &self.shared.cores[self.number]
     }
 
-    fn spread(&self) -> Spread {
-        if self.shipping.is_some() && self.shared.cores.len() <= 2 { Spread::WhenSaturated } else { Spread::Evenly }
-    }
-
     fn timeout(&mut self, now: Duration) -> Duration {
         let awaits_progress = !self.waiting.is_empty()
             || self.holds_replies
@@ -234,7 +230,7 @@ impl<R: Ring> Core<R> {
             return tracing::warn!("refusing a connection: {MAX_CONNECTIONS} are open");
         }
         let connection = Connection::new(self.shared.next_connection.fetch_add(1, Ordering::Relaxed));
-        self.send_to(balance::first_core(cores, self.spread()), socket, connection);
+        self.send_to(balance::emptiest(cores), socket, connection);
     }
 
     fn send_to(&self, core: usize, socket: R::Handle, connection: Connection) {
@@ -349,7 +345,7 @@ impl<R: Ring> Core<R> {
 
         let busy = self.clients.iter_mut().map(|(_, client)| usize::from(mem::take(&mut client.is_busy))).sum();
         self.state().busy_connections.store(busy, Ordering::Relaxed);
-        self.handover = balance::even_out(&self.shared.cores, self.number, now, self.spread());
+        self.handover = balance::even_out(&self.shared.cores, self.number, now);
     }
 
     fn has_stopped(&mut self, now: Duration) -> bool {

@@ -127,7 +127,8 @@ impl Settings {
     fn idle(&self, pair: &mut Owned, column: &mut Column) -> Result<()> {
         let (client, solo_count) = (Client::connect(&pair.nodes[0].endpoint(), 1)?, pair.solo_count()?);
         client.once(async |lane| lane.fsync(ROOT).await)?;
-        sleep(self.idle_secs / 6);
+        // What was written is indexed a minute later, and the index is then tidied.
+        sleep(self.idle_secs * 3 / 2);
         idle::measure(pair, self.idle_secs)?.into_iter().for_each(|figure| column.push(figure));
         ensure!(pair.solo_count()? == solo_count, "the leader went Solo");
         Ok(())
