@@ -209,3 +209,20 @@ fn a_claimant_with_the_only_copy_tries_again_after_an_error() {
     load.until_progress();
     load.finish(&pair.leader);
 }
+
+#[test]
+fn a_successor_serves_only_once_its_tail_is_in_the_bucket() {
+    let (mut pair, mut model) = (Pair::start(), Model::default());
+    pair.leader.mount().run(&mut model, [Op::Create("file".into()), Op::write("file", 0, Rng(0).noise(KIB))]);
+    let upload = pair.standby.node.hold(puts_segment);
+    pair.kill_leader();
+    // A pair that was Solo for a moment has stored everything.
+    until("it uploads or serves", || upload.arrived() > 0 || pair.standby.status().serving);
+    assert!(!within(Duration::from_secs(1), || upload.arrived() > 0 && pair.standby.status().role == Role::Leader));
+    upload.release();
+    pair.until_takeover();
+    pair.leader.kill();
+    pair.leader.start();
+    pair.leader.until_serving();
+    pair.leader.mount().assert_holds(&model);
+}

@@ -1,12 +1,14 @@
-//! The log on its way to the standby. Each test ends in a takeover, which shows what the standby really has.
+//! The log on its way to the standby. A takeover shows what the standby really has.
 
 use std::thread;
+use std::time::Duration;
 
 use zf_harness::ROOT;
 use zf_wire::consts::open;
 
+use crate::bucket::within;
 use crate::kit::{KIB, MIB, Model, Mount, Op, Rng};
-use crate::support::{Load, Pair, SUSPICION, fsync_under, until, until_undisturbed};
+use crate::support::{Load, Pair, SUSPICION, Way, fsync_under, swaps_marker, until, until_undisturbed};
 
 /// Of a Twrite on a Z connection, with its envelope.
 const WRITE_HEADER_LEN: usize = 48;
@@ -90,4 +92,27 @@ fn a_corrupted_or_broken_connection_never_reaches_the_volume() {
     mount.assert_holds(&model);
     assert_eq!(fsync_under(&mut mount.client, token), Ok(()));
     pair.stop_and_fsck();
+}
+
+#[test]
+fn nothing_shows_until_the_standby_has_it_or_the_marker_says_solo() {
+    until_undisturbed(|| {
+        let mut pair = Pair::start();
+        let (mut writer, mut reader) = (pair.leader.client(), pair.leader.client());
+        let swaps = pair.leader.node.hold(swaps_marker);
+        if pair.leader.logged("switching to Solo") > 0 {
+            return false;
+        }
+        let head = pair.leader.status().positions.head;
+        pair.leader.proxy.stall(Way::Out);
+        thread::scope(|scope| {
+            let created = scope.spawn(|| writer.create(ROOT, "file", 0o644));
+            pair.leader.until("has executed it", |status| status.positions.head > head);
+            let found = scope.spawn(|| reader.walk(ROOT, "file"));
+            let was_answered = within(Duration::from_millis(1500), || created.is_finished() || found.is_finished());
+            swaps.release();
+            assert!(!was_answered && created.join().unwrap().is_ok() && found.join().unwrap().is_ok());
+        });
+        true
+    });
 }
