@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use zf_fs::{Clock, Error, InheritedLocks, InodeId, RangeLock, Result};
 use zf_wire::Request;
-use zf_wire::consts::rebind;
+use zf_wire::consts::{lock, rebind};
 
 /// A client restores all its fids before its first lock, which takes seconds if it has many. The grace waits for it, up to
 /// this long: well within what the clients that it holds will bear.
@@ -60,8 +60,8 @@ impl LockGrace {
     }
 }
 
-/// Whether a connection is restoring an earlier one. No flag marks a lock that is being taken again, so only the order
-/// of requests tells: rebinds and opens, then locks that do not block, and only then anything else.
+/// Whether a connection is restoring an earlier one. ZeroFS's clients do not mark a lock that they take again, so the
+/// order of requests tells: rebinds and opens, then locks that do not block, and only then anything else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Replay {
     NotBegun,
@@ -76,7 +76,7 @@ impl Replay {
             (_, Request::Version { .. }) => Self::NotBegun,
             (Self::Over, _) | (_, Request::Getlineage {}) => self,
             (_, Request::Rebind { flags, .. }) if flags & rebind::REPLAY != 0 => Self::Underway,
-            (Self::Underway, Request::Lopen { .. } | Request::Lock { flags: 0, .. }) => self,
+            (Self::Underway, Request::Lopen { .. } | Request::Lock { flags: 0 | lock::RECLAIM, .. }) => self,
             _ => Self::Over,
         }
     }

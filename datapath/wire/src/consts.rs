@@ -22,6 +22,8 @@ pub mod open {
 pub mod getattr {
     pub const BASIC: u64 = 0x07FF;
     pub const ALL: u64 = 0x3FFF;
+    /// In our dialect: run after all earlier requests on the fid.
+    pub const IN_ORDER: u64 = 1 << 63;
 }
 
 /// `SetAttr::valid`.
@@ -43,6 +45,12 @@ pub mod setattr {
 /// Flags of Tunlinkat.
 pub mod unlink {
     pub const REMOVE_DIR: u32 = 0x200;
+}
+
+/// Flags of Trenameat2.
+pub mod rename {
+    pub const NOREPLACE: u32 = 0x1;
+    pub const EXCHANGE: u32 = 0x2;
 }
 
 /// Modes of Tfallocate.
@@ -76,11 +84,13 @@ pub mod lock {
     pub const WRITE: u8 = 1;
     pub const UNLOCK: u8 = 2;
     pub const BLOCKING: u32 = 0x1;
+    /// In our dialect: the client had this lock on its last connection, and wants it only if nobody has had it since.
+    pub const RECLAIM: u32 = 0x2;
     pub const GRANTED: u8 = 0;
     pub const BLOCKED: u8 = 1;
 }
 
-/// Flags of Txattrcreate.
+/// Flags of Txattrcreate and Tsetxattr.
 pub mod xattr {
     pub const CREATE: u32 = 0x1;
     pub const REPLACE: u32 = 0x2;

@@ -15,38 +15,52 @@ pub const MIN_MSIZE: u32 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Plain,
+    /// ZeroFS's.
     Z,
+    /// Ours: all of Z, and the requests from type 200 up.
+    F,
 }
 
 impl Dialect {
     pub fn from_token(token: &[u8]) -> Option<Self> {
-        [Self::Plain, Self::Z].into_iter().find(|dialect| dialect.token() == token)
+        [Self::Plain, Self::Z, Self::F].into_iter().find(|dialect| dialect.token() == token)
     }
 
     pub fn token(self) -> &'static [u8] {
         match self {
             Self::Plain => b"9P2000.L",
             Self::Z => b"9P2000.L.Z",
+            Self::F => b"9P2000.L.F",
         }
+    }
+
+    #[inline]
+    pub fn includes_z(self) -> bool {
+        self != Self::Plain
     }
 
     /// Whether requests of type `kind` may be sent at all.
     pub fn allows(self, kind: u8) -> bool {
-        self == Self::Z || kind < 228
+        match kind {
+            200..=209 => self == Self::F,
+            228.. => self.includes_z(),
+            _ => true,
+        }
     }
 
     #[inline]
     pub fn has_envelope(self, kind: u8) -> bool {
-        self == Self::Z
-            && matches!(
-                kind,
-                14 | 16 | 18 | 20 | 26 | 70 | 72 | 74 | 76 | 118 | 228 | 238 | 240 | 242 | 244 | 246 | 248
-            )
+        match kind {
+            14 | 16 | 18 | 20 | 26 | 70 | 72 | 74 | 76 | 118 => self.includes_z(),
+            228 | 238 | 240 | 242 | 244 | 246 | 248 => self.includes_z(),
+            200 | 204 | 206 => self == Self::F,
+            _ => false,
+        }
     }
 
     /// The most data that one Twrite can carry.
     pub fn max_write(self, msize: u32) -> u32 {
-        msize - if self == Self::Z { 48 } else { 23 }
+        msize - if self.includes_z() { 48 } else { 23 }
     }
 }
 
@@ -120,6 +134,16 @@ impl<'a> Request<'a> {
             self.put_body(out);
         });
     }
+
+    /// Appends a request that was encoded earlier, with another tag, and another envelope if it has one.
+    pub fn encode_again(mut frame: &[u8], tag: Tag, envelope: Option<Envelope>, out: &mut BytesMut) {
+        Header { tag, ..Header::take(&mut frame).expect("a frame has a header") }.put(out);
+        if let Some(envelope) = envelope {
+            Envelope::take(&mut frame).expect("the request has an envelope");
+            envelope.put(out);
+        }
+        out.extend_from_slice(frame);
+    }
 }
 
 impl<'a> Reply<'a> {
@@ -150,7 +174,7 @@ impl<'a> Reply<'a> {
     fn payload(&self) -> Option<&'a [u8]> {
         match self {
             Self::Read { data } | Self::Readdir { data } | Self::Readdirattr { data } => Some(data.0),
-            Self::Lopenatread { data, .. } => Some(data.0),
+            Self::Lopenatread { data, .. } | Self::Getxattr { data } => Some(data.0),
             _ => None,
         }
     }

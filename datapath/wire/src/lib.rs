@@ -1,4 +1,4 @@
-//! The 9P2000.L and 9P2000.L.Z codec, in both directions and free of I/O.
+//! The codec of 9P2000.L and its two dialects, in both directions and free of I/O.
 //!
 //! Decoded messages borrow from their frame, so neither direction allocates.
 

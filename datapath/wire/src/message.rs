@@ -36,7 +36,7 @@ macro_rules! messages {
 }
 
 messages! {
-    /// A T-message. Types from 228 up belong to the Z dialect.
+    /// A T-message. Types from 228 up belong to the Z dialect, and those from 200 to 208 to ours.
     Request {
         8 Statfs { fid: Fid }
         12 Lopen { fid: Fid, flags: u32 }
@@ -66,6 +66,11 @@ messages! {
         118 Write { fid: Fid, offset: u64, data: Data<'a> }
         120 Clunk { fid: Fid }
         122 Remove { fid: Fid }
+        200 Renameat2 { old_dfid: Fid, old_name: Str<'a>, new_dfid: Fid, new_name: Str<'a>, flags: u32 }
+        202 Getxattr { fid: Fid, name: Str<'a> }
+        204 Setxattr { fid: Fid, name: Str<'a>, flags: u32, value: Data<'a> }
+        206 Removexattr { fid: Fid, name: Str<'a> }
+        208 Seek { fid: Fid, offset: u64 }
         228 Fallocate { fid: Fid, offset: u64, length: u64, mode: u32 }
         230 Lopenatread { fid: Fid, newfid: Fid, flags: u32, count: u32 }
         232 Fsyncdur { fid: Fid, flags: u32, token: u64 }
@@ -114,6 +119,11 @@ messages! {
         119 Write { count: u32 }
         121 Clunk {}
         123 Remove {}
+        201 Renameat2 {}
+        203 Getxattr { data: Data<'a> }
+        205 Setxattr {}
+        207 Removexattr {}
+        209 Seek { start: u64, end: u64 }
         229 Fallocate {}
         231 Lopenatread { qid: Qid, iounit: u32, eof: u8, data: Data<'a> }
         234 Getlineage { token: u64, writer_epoch: u64 }

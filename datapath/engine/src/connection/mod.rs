@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use zf_fs::Errno;
-use zf_wire::{Dialect, Tag, frame_len};
+use zf_wire::{Tag, frame_len};
 
 use self::inbox::{Inbox, LargeFrame};
 use self::requests::{Admission, Requests};
@@ -180,8 +180,7 @@ impl Connection {
             shared.fs.hold_receipts();
         }
         let outbox = &mut self.requests.outbox;
-        let is_z = self.requests.session.dialect() == Some(Dialect::Z);
-        if self.paused_ticks > SIGN_OF_LIFE_TICKS && is_z && outbox.len() == 0 {
+        if self.paused_ticks > SIGN_OF_LIFE_TICKS && self.requests.session.speaks_z() && outbox.len() == 0 {
             // The client's probe is stuck behind what we do not read. It ignores this frame, but takes heart.
             error_reply(Errno::AGAIN).encode(Tag::NONE, &mut outbox.tail);
         }

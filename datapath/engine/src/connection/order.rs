@@ -4,6 +4,7 @@
 //! and then the clunk. So a request stays behind earlier ones that change what its fids mean or hold.
 
 use foldhash::HashMap;
+use zf_wire::consts::getattr;
 use zf_wire::{Fid, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,9 @@ impl Claims {
         Self(match *request {
             Version { .. } | Auth { .. } | Flush { .. } | Getlineage {} => [None, None],
             Clunk { fid } | Remove { fid } => [Some((fid, Use::Closing)), None],
+            Getattr { fid, mask } if mask & getattr::IN_ORDER != 0 => [exclusive(fid), None],
+            Getxattr { fid, .. } | Seek { fid, .. } => [shared(fid), None],
+            Setxattr { fid, .. } | Removexattr { fid, .. } => [exclusive(fid), None],
             Statfs { fid } | Readlink { fid } | Getattr { fid, .. } | Read { fid, .. } => [shared(fid), None],
             Readdir { fid, .. } | Readdirattr { fid, .. } | Getlock { fid, .. } => [shared(fid), None],
             Fsync { fid, .. } | Fsyncdur { fid, .. } => [shared(fid), None],
@@ -45,7 +49,9 @@ impl Claims {
             }
             Symlinkattr { dfid, .. } | Mknodattr { dfid, .. } | Mkdirattr { dfid, .. } => [shared(dfid), None],
             Link { dfid, fid, .. } | Linkattr { dfid, fid, .. } => [shared(dfid), shared(fid)],
-            Renameat { old_dfid, new_dfid, .. } => [shared(old_dfid), shared(new_dfid)],
+            Renameat { old_dfid, new_dfid, .. } | Renameat2 { old_dfid, new_dfid, .. } => {
+                [shared(old_dfid), shared(new_dfid)]
+            }
             Rename { fid, dfid, .. } => [exclusive(fid), shared(dfid)],
             Attach { fid, .. } | Rebind { fid, .. } | Lopen { fid, .. } | Lcreate { fid, .. } => [exclusive(fid), None],
             Write { fid, .. } | Fallocate { fid, .. } | Lock { fid, .. } => [exclusive(fid), None],

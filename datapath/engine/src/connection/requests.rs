@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use zf_fs::Error;
+use zf_fs::{Error, MAX_XATTR_LEN};
 use zf_log::{Need, Payload};
 use zf_wire::{Envelope, Header, Reply, Request, Tag};
 
@@ -82,6 +82,7 @@ fn cost_of(request: &Request<'_>, msize: u32) -> usize {
                 (count.min(msize) as usize).min(MAX_LISTING_LEN)
             }
             Request::Write { data, .. } => data.0.len(),
+            Request::Getxattr { .. } => MAX_XATTR_LEN,
             _ => 0,
         }
 }

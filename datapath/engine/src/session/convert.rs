@@ -27,7 +27,7 @@ pub(super) fn qid(stat: &Stat) -> Qid {
 impl Session {
     #[inline]
     pub(super) fn stat(&self, stat: &Stat) -> zf_wire::Stat {
-        // Z clients cannot convert a time before 1970, which v9fs can store.
+        // ZeroFS's clients cannot convert a time before 1970, which v9fs can store.
         let earliest = if self.dialect == Some(Dialect::Z) { 0 } else { i64::MIN };
         let time = |time: Timestamp| Time { sec: time.sec.max(earliest), nsec: time.nsec.into() };
         let attrs = &stat.attrs;

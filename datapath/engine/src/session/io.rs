@@ -117,6 +117,12 @@ impl Session {
         }
     }
 
+    pub(super) fn seek(&self, call: &mut Call<'_>, fid: Fid, offset: u64) -> Result<Reply<'static>> {
+        let ino = self.fids.get(fid)?.open_for(Access::NONE)?.ino;
+        let run = call.view(|txn| txn.run_of_data(ino, offset))?;
+        Ok(Reply::Seek { start: run.start, end: run.end })
+    }
+
     pub(super) fn fallocate(
         &self,
         call: &mut Call<'_>,

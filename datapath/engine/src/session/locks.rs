@@ -1,8 +1,8 @@
 //! Requests on byte-range locks. The server never waits for a lock to become free: clients poll.
 
-use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Result};
+use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Release, Result};
 use zf_wire::consts::lock;
-use zf_wire::{Fid, Lock, Reply, Str};
+use zf_wire::{Dialect, Fid, Lock, Reply, Str};
 
 use super::fids::{FidState, Mode};
 use super::{Call, Session};
@@ -30,7 +30,11 @@ impl Session {
             _ if kind == lock::UNLOCK => table.unlock(state.ino, wanted.owner, wanted.first, wanted.last),
             Mode::Open { access, may_have_locks } if *access != Access::NONE => {
                 *may_have_locks = true;
-                table.lock(state.ino, wanted)
+                match self.dialect {
+                    Some(Dialect::F) if flags & lock::RECLAIM != 0 => table.reclaim(state.ino, wanted),
+                    Some(Dialect::F) => table.lock_superseding(state.ino, wanted),
+                    _ => table.lock(state.ino, wanted),
+                }
             }
             _ => Err(Errno::BADF.into()),
         };
@@ -74,13 +78,17 @@ impl Session {
         LockOwner { connection: self.id, handle: fid.0 }
     }
 
-    pub(super) fn unlock_fid(&self, shared: &Shared, fid: Fid, state: &FidState) {
-        if matches!(state.mode, Mode::Open { may_have_locks: true, .. }) {
-            shared.locks.unlock_all(state.ino, self.lock_owner(fid));
+    pub(super) fn unlock_fid(&self, shared: &Shared, fid: Fid, state: &FidState, why: Release) {
+        if !matches!(state.mode, Mode::Open { may_have_locks: true, .. }) {
+            return;
+        }
+        match (self.dialect, why) {
+            (Some(Dialect::F), Release::Disconnected) => shared.locks.lapse(state.ino, self.lock_owner(fid)),
+            _ => shared.locks.unlock_all(state.ino, self.lock_owner(fid)),
         }
     }
 
     pub fn unlock_all(&self, shared: &Shared) {
-        self.fids.all().for_each(|(fid, state)| self.unlock_fid(shared, *fid, state));
+        self.fids.all().for_each(|(fid, state)| self.unlock_fid(shared, *fid, state, Release::Disconnected));
     }
 }

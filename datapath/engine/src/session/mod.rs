@@ -41,8 +41,9 @@ impl Session {
         Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default(), replay: Replay::NotBegun }
     }
 
-    pub fn dialect(&self) -> Option<Dialect> {
-        self.dialect
+    #[inline]
+    pub fn speaks_z(&self) -> bool {
+        self.dialect.is_some_and(Dialect::includes_z)
     }
 
     pub fn msize(&self) -> u32 {
@@ -99,6 +100,7 @@ impl Session {
             Lopenatread { fid, newfid, flags, count } => return self.open_and_read(call, fid, newfid, flags, count),
             Read { fid, offset, count } => return self.read(call, fid, offset, count),
             Write { fid, offset, data } => Reply::Write { count: self.write(call, fid, offset, data.0)? },
+            Seek { fid, offset } => self.seek(call, fid, offset)?,
             Readdir { fid, cookie, count } => return self.readdir(call, fid, cookie, count),
             Readdirattr { fid, cookie, count } => return self.readdirattr(call, fid, cookie, count),
             Fsync { fid, .. } => self.fsync(call, Some(fid), 0)?,
@@ -142,7 +144,11 @@ impl Session {
             Setattrattr { fid, set } => Reply::Setattrattr { stat: self.stat(&self.setattr(call, fid, &set)?) },
             Rename { fid, dfid, name } => self.rename(call, fid, dfid, name.0)?,
             Renameat { old_dfid, old_name, new_dfid, new_name } => {
-                self.renameat(call, (old_dfid, old_name.0), (new_dfid, new_name.0))?
+                self.renameat(call, (old_dfid, old_name.0), (new_dfid, new_name.0), 0).map(|()| Reply::Renameat {})?
+            }
+            Renameat2 { old_dfid, old_name, new_dfid, new_name, flags } => {
+                self.renameat(call, (old_dfid, old_name.0), (new_dfid, new_name.0), flags)?;
+                Reply::Renameat2 {}
             }
             Unlinkat { dfid, name, flags } => self.unlinkat(call, dfid, name.0, flags)?,
             Remove { fid } => self.remove(call, fid)?,
@@ -151,6 +157,9 @@ impl Session {
             Getlock { fid, kind, lock } => return self.getlock(call, fid, kind, &lock),
             Xattrwalk { fid, newfid, name } => self.xattrwalk(call, fid, newfid, name.0)?,
             Xattrcreate { fid, name, size, flags } => self.xattrcreate(call, fid, name.0, size, flags)?,
+            Getxattr { fid, name } => return self.getxattr(call, fid, name.0),
+            Setxattr { fid, name, flags, value } => self.setxattr(call, fid, name.0, flags, value.0)?,
+            Removexattr { fid, name } => self.removexattr(call, fid, name.0)?,
         };
         call.reply(&reply)
     }
@@ -166,7 +175,7 @@ impl Session {
 
     /// Drops all fids and locks. A Z client may come back for its open files.
     pub fn reset(&mut self, shared: &Shared) {
-        let why = if self.dialect == Some(Dialect::Z) { Release::Disconnected } else { Release::Closed };
+        let why = if self.speaks_z() { Release::Disconnected } else { Release::Closed };
         for (fid, state) in std::mem::take(&mut self.fids).into_all() {
             self.let_go(shared, fid, &state, why);
         }

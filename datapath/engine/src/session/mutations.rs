@@ -1,7 +1,7 @@
 //! Requests that change names and attributes.
 
 use zf_fs::{Access, Errno, Error, Expect, NewNode, Outcome, Result, Stat};
-use zf_wire::consts::{setattr, unlink};
+use zf_wire::consts::{rename, setattr, unlink};
 use zf_wire::{Dialect, Fid, Reply, SetAttr};
 
 use super::convert::{access, set_attrs};
@@ -60,10 +60,10 @@ impl Session {
     pub(super) fn setattr(&self, call: &mut Call<'_>, fid: Fid, set: &SetAttr) -> Result<Stat> {
         call.mutate_inode(|txn| {
             let state = self.fids.get(fid)?;
-            let is_z = self.dialect == Some(Dialect::Z);
-            if is_z && set.valid == setattr::ACCESSED {
+            if self.speaks_z() && set.valid == setattr::ACCESSED {
                 return txn.mark_accessed(state.open_for(Access::READ)?.ino);
             }
+            let is_z = self.dialect == Some(Dialect::Z);
             match txn.setattr(state.who(), state.ino, set_attrs(set)?, state.access()) {
                 // A mount's kernel writes a file's mtime back after unlinking it. An error would fail its next syncfs.
                 Err(Error::Errno(Errno::NOENT)) if is_z && set.valid == setattr::MTIME | setattr::MTIME_SET => {
@@ -88,12 +88,19 @@ impl Session {
         Ok(Reply::Rename {})
     }
 
-    pub(super) fn renameat(&self, call: &mut Call<'_>, from: (Fid, &[u8]), to: (Fid, &[u8])) -> Result<Reply<'static>> {
-        call.mutate(|txn| {
+    pub(super) fn renameat(&self, call: &mut Call<'_>, from: (Fid, &[u8]), to: (Fid, &[u8]), flags: u32) -> Result<()> {
+        let renamed = call.mutate(|txn| {
             let (old_dir, new_dir) = (self.fids.get(from.0)?, self.fids.get(to.0)?);
-            txn.rename(old_dir.who(), (old_dir.ino, from.1), (new_dir.ino, to.1)).map(|_| Outcome::Done)
-        })?;
-        Ok(Reply::Renameat {})
+            let (who, from, to) = (old_dir.who(), (old_dir.ino, from.1), (new_dir.ino, to.1));
+            match flags {
+                0 => txn.rename(who, from, to).map(drop),
+                rename::NOREPLACE => txn.rename_to_new(who, from, to),
+                rename::EXCHANGE => txn.exchange(who, from, to),
+                _ => Err(Errno::INVAL.into()),
+            }?;
+            Ok(Outcome::Done)
+        });
+        renamed.map(drop)
     }
 
     pub(super) fn unlinkat(&self, call: &mut Call<'_>, dfid: Fid, name: &[u8], flags: u32) -> Result<Reply<'static>> {

@@ -113,7 +113,7 @@ impl Session {
     /// Releases what a fid that is going holds.
     pub(super) fn let_go(&self, shared: &Shared, fid: Fid, state: &FidState, why: Release) {
         if state.access().is_some() {
-            self.unlock_fid(shared, fid, state);
+            self.unlock_fid(shared, fid, state, why);
             shared.fs.release(state.ino, why);
         }
     }

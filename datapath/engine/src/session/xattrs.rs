@@ -1,15 +1,45 @@
-//! Extended attributes, which 9P reads and writes through fids of their own.
+//! Extended attributes, which 9P reads and writes through fids of their own, and our dialect in one request.
 
 use bytes::Bytes;
 use zf_fs::{Access, Errno, MAX_XATTR_LEN, Outcome, Result, XattrMode};
 use zf_wire::consts::xattr;
-use zf_wire::{Fid, Reply};
+use zf_wire::{Data, Fid, Reply};
 
 use super::fids::{FidState, Mode, Xattr};
 use super::{Call, Session};
 
 impl Session {
-    /// An empty name asks for the list of names.
+    pub(super) fn getxattr(&self, call: &mut Call<'_>, fid: Fid, name: &[u8]) -> Result<()> {
+        let value = value_or_names(call, self.fids.get(fid)?, name)?;
+        if value.len() > (self.msize - Reply::READ_OVERHEAD) as usize {
+            return Err(Errno::MSGSIZE.into());
+        }
+        call.reply_with_bytes(&Reply::Getxattr { data: Data(&[]) }, value)
+    }
+
+    pub(super) fn setxattr(
+        &self,
+        call: &mut Call<'_>,
+        fid: Fid,
+        name: &[u8],
+        flags: u32,
+        value: &[u8],
+    ) -> Result<Reply<'static>> {
+        call.mutate(|txn| {
+            let state = self.fids.get(fid)?;
+            txn.set_xattr(state.who(), state.ino, name, value, xattr_mode(flags)?).map(|()| Outcome::Done)
+        })?;
+        Ok(Reply::Setxattr {})
+    }
+
+    pub(super) fn removexattr(&self, call: &mut Call<'_>, fid: Fid, name: &[u8]) -> Result<Reply<'static>> {
+        call.mutate(|txn| {
+            let state = self.fids.get(fid)?;
+            txn.remove_xattr(state.who(), state.ino, name).map(|()| Outcome::Done)
+        })?;
+        Ok(Reply::Removexattr {})
+    }
+
     pub(super) fn xattrwalk(
         &mut self,
         call: &mut Call<'_>,
@@ -19,10 +49,7 @@ impl Session {
     ) -> Result<Reply<'static>> {
         let from = self.fids.source(fid, newfid)?;
         self.fids.check_room_for_xattr()?;
-        let value = call.view(|txn| match name {
-            [] => txn.list_xattrs(from.who(), from.ino),
-            _ => txn.get_xattr(from.who(), from.ino, name),
-        })?;
+        let value = value_or_names(call, from, name)?;
         let size = value.len() as u64;
         let state = from.derive(from.ino, None, Mode::Xattr(Box::new(Xattr::Reading(value))));
         self.fids.bind(newfid, state);
@@ -39,12 +66,7 @@ impl Session {
     ) -> Result<Reply<'static>> {
         let from = self.fids.source(fid, fid)?;
         self.fids.check_room_for_xattr()?;
-        let mode = match flags {
-            0 => XattrMode::Either,
-            xattr::CREATE => XattrMode::Create,
-            xattr::REPLACE => XattrMode::Replace,
-            _ => return Err(Errno::INVAL.into()),
-        };
+        let mode = xattr_mode(flags)?;
         if size > MAX_XATTR_LEN as u64 {
             return Err(Errno::TOOBIG.into());
         }
@@ -71,6 +93,23 @@ impl Session {
             Ok(Outcome::Done)
         });
         stored.map(drop)
+    }
+}
+
+/// An empty name asks for the list of names.
+fn value_or_names(call: &mut Call<'_>, state: &FidState, name: &[u8]) -> Result<Bytes> {
+    call.view(|txn| match name {
+        [] => txn.list_xattrs(state.who(), state.ino),
+        _ => txn.get_xattr(state.who(), state.ino, name),
+    })
+}
+
+fn xattr_mode(flags: u32) -> Result<XattrMode> {
+    match flags {
+        0 => Ok(XattrMode::Either),
+        xattr::CREATE => Ok(XattrMode::Create),
+        xattr::REPLACE => Ok(XattrMode::Replace),
+        _ => Err(Errno::INVAL.into()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Advisory byte-range locks. They live in memory only: clients take theirs again when they reconnect.
 
 mod news;
+mod reclaim;
 
 use std::sync::atomic::AtomicBool;
 
@@ -8,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 pub use self::news::{InheritedLocks, LockNote};
+use self::reclaim::{Grant, History};
 use crate::attrs::InodeId;
 use crate::error::{Errno, Result, require};
 
@@ -55,6 +57,7 @@ pub struct LockTable {
 struct Locks {
     by_inode: HashMap<InodeId, Vec<RangeLock>>,
     count: usize,
+    history: History,
     /// The files whose locks the standby has yet to hear of, if there is one.
     changed: Option<HashSet<InodeId>>,
 }
@@ -67,13 +70,17 @@ impl LockTable {
 
     /// Takes `wanted`, in place of what its owner held in that range. Fails with EAGAIN on a conflict.
     pub fn lock(&self, ino: InodeId, wanted: RangeLock) -> Result<()> {
-        let mut locks = self.locks.lock();
+        self.grant(&mut self.locks.lock(), ino, wanted, Grant::New)
+    }
+
+    fn grant(&self, locks: &mut Locks, ino: InodeId, wanted: RangeLock, grant: Grant) -> Result<()> {
         require(!locks.on(ino).iter().any(|held| held.blocks(&wanted)), Errno::AGAIN)?;
         require(locks.on(ino).len() < MOST_PER_INODE && locks.count < MOST_IN_ALL, Errno::NOLCK)?;
+        locks.history.note_grant(ino, &wanted, grant);
         locks.cut(ino, wanted.owner, wanted.first, wanted.last);
         locks.by_inode.entry(ino).or_default().push(wanted);
         locks.count += 1;
-        self.make_news(&mut locks, ino);
+        self.make_news(locks, ino);
         Ok(())
     }
 

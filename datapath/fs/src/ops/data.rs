@@ -18,6 +18,7 @@ const PUNCH_STEP: usize = 1024;
 
 /// The most pieces that one read yields, so that a file of tiny extents costs bounded time and memory at a go.
 const MOST_PIECES: usize = 4096;
+const LONGEST_RUN: u64 = 64 << 20;
 
 /// Part of the answer to a read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +111,23 @@ impl Txn<'_> {
             ControlFlow::Break(())
         })?;
         Ok(found)
+    }
+
+    /// The first bytes from `offset` on that are not in a hole, or else an empty range at the end of the file. More data
+    /// may follow at once, since the cost is bounded.
+    pub fn run_of_data(&mut self, ino: InodeId, offset: u64) -> Result<Range<u64>> {
+        let file = self.file(ino)?;
+        self.await_sweep(&file)?;
+        let start = self.next_data(ino, offset)?.min(file.attrs.size);
+        let (mut end, mut extents) = (start, 0);
+        self.overlapping(ino, start..(start + LONGEST_RUN).min(file.attrs.size), |mapped| {
+            if mapped.start() > end || extents == MOST_PIECES {
+                return ControlFlow::Break(());
+            }
+            (end, extents) = (mapped.end, extents + 1);
+            ControlFlow::Continue(())
+        })?;
+        Ok(start..end)
     }
 
     /// Writes `frames`, which must be those of the mutation's payload. Returns their length.

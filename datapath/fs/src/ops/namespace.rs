@@ -38,6 +38,14 @@ pub enum Expect {
     Either,
 }
 
+/// An entry, with the inodes at both its ends.
+struct Named {
+    dir: Stat,
+    name: Name,
+    cookie: Cookie,
+    target: Stat,
+}
+
 impl Txn<'_> {
     pub fn create(&mut self, who: &Credentials, dir: InodeId, name: &[u8], node: NewNode<'_>) -> Result<Stat> {
         let name = Name::entry(name)?;
@@ -83,9 +91,7 @@ impl Txn<'_> {
     }
 
     pub fn unlink(&mut self, who: &Credentials, dir: InodeId, name: &[u8], expect: Expect) -> Result<()> {
-        let name = Name::entry(name)?;
-        let mut dir = self.searchable_dir(who, dir)?;
-        let (cookie, victim) = self.entry(dir.ino, &name)?.ok_or(Errno::NOENT)?;
+        let Named { mut dir, name, cookie, target: victim } = self.existing_entry(who, (dir, name))?;
         self.check_removal(who, &dir, &victim, expect)?;
 
         let now = self.now();
@@ -132,6 +138,44 @@ impl Txn<'_> {
             self.change(old_dir.ino, Edit::SetAttrs(old_dir.attrs));
         }
         Ok(moved.attrs.link)
+    }
+
+    /// Like `rename`, but fails if the new name is taken.
+    pub fn rename_to_new(&mut self, who: &Credentials, from: (InodeId, &[u8]), to: (InodeId, &[u8])) -> Result<()> {
+        self.existing_entry(who, from)?;
+        let new_dir = self.searchable_dir(who, to.0)?;
+        require(self.entry(new_dir.ino, &Name::entry(to.1)?)?.is_none(), Errno::EXIST)?;
+        self.rename(who, from, to).map(drop)
+    }
+
+    /// Makes each of two names lead where the other did.
+    pub fn exchange(&mut self, who: &Credentials, one: (InodeId, &[u8]), other: (InodeId, &[u8])) -> Result<()> {
+        let (one, other) = (self.existing_entry(who, one)?, self.existing_entry(who, other)?);
+        if one.target.ino == other.target.ino {
+            return Ok(());
+        }
+        let (changes_parent, now) = (one.dir.ino != other.dir.ino, self.now());
+        for (place, mut arriving) in [(&one, other.target), (&other, one.target)] {
+            let (mut dir, is_dir) = (place.dir, arriving.attrs.is_dir());
+            require(!(changes_parent && is_dir) || !self.is_within(dir.ino, arriving.ino)?, Errno::INVAL)?;
+            who.check(Access::WRITE, &dir.attrs)?;
+            who.check_sticky(&dir.attrs, &place.target.attrs)?;
+            if changes_parent {
+                let without = dir.attrs.nlink - u32::from(place.target.attrs.is_dir());
+                dir.attrs.nlink = without.checked_add(is_dir.into()).ok_or(Errno::MLINK)?;
+            }
+            self.add_entry(&mut dir, place.name.clone(), Some(place.cookie), &mut arriving, now);
+            self.change(arriving.ino, Edit::SetAttrs(arriving.attrs));
+            self.change(dir.ino, Edit::SetAttrs(dir.attrs));
+        }
+        Ok(())
+    }
+
+    fn existing_entry(&mut self, who: &Credentials, (dir, name): (InodeId, &[u8])) -> Result<Named> {
+        let name = Name::entry(name)?;
+        let dir = self.searchable_dir(who, dir)?;
+        let (cookie, target) = self.entry(dir.ino, &name)?.ok_or(Errno::NOENT)?;
+        Ok(Named { dir, name, cookie, target })
     }
 
     /// The directory and name of an inode below `root`: by the entry it was reached through if that still stands, else

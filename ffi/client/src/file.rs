@@ -1,0 +1,192 @@
+//! An open file with a position.
+
+use std::io::{self, SeekFrom};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::io::Errno;
+
+use crate::client::Client;
+use crate::error::{Error, Result, require};
+use crate::locks::{Lock, LockOwner};
+use crate::metadata::{Changes, Metadata};
+use crate::node::{Access, Node};
+
+/// Each round of opening follows a link, or has lost a race with a removal.
+const MOST_ROUNDS: usize = 40;
+
+/// The flags of open(2).
+#[derive(Clone, Copy, Debug)]
+pub struct OpenOptions {
+    pub access: Access,
+    pub create: bool,
+    /// Create the file, and fail if the name is taken.
+    pub create_new: bool,
+    pub truncate: bool,
+    /// Each write first asks where the end is. Writers that do not take turns can overwrite each other.
+    pub append: bool,
+    /// Of a file that is created.
+    pub permissions: u32,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self {
+            access: Access::Read,
+            create: false,
+            create_new: false,
+            truncate: false,
+            append: false,
+            permissions: 0o644,
+        }
+    }
+}
+
+/// It buffers nothing: a write has been acknowledged when it returns. A directory may be opened too, to sync it.
+///
+/// Its locks are its own, like Linux's open file description locks, and are released when it is dropped.
+pub struct File {
+    node: Node,
+    position: u64,
+    appends: bool,
+    owner: LockOwner,
+    has_locked: AtomicBool,
+}
+
+impl File {
+    pub(crate) fn open(client: &Client, path: &Path, options: OpenOptions) -> Result<Self> {
+        require(!options.truncate || options.access != Access::Read, Errno::INVAL)?;
+        let node = match options.create || options.create_new {
+            true => create_or_open(client, path.into(), options)?,
+            false => open_existing(client, path, options)?,
+        };
+        Ok(Self { node, position: 0, appends: options.append, owner: LockOwner::unique(), has_locked: false.into() })
+    }
+
+    /// For reading and writing at an offset, holes and extended attributes.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn metadata(&self) -> Result<Metadata> {
+        self.node.metadata().wait()
+    }
+
+    pub fn set_len(&self, size: u64) -> Result<()> {
+        self.node.change(&Changes { size: Some(size), ..Default::default() }).wait().map(drop)
+    }
+
+    /// See [`Node::sync`].
+    pub fn sync(&self) -> Result<()> {
+        self.node.sync().wait()
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Like `io::Read::read`, but short only at the end of the file.
+    pub fn read_next(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.node.read_at(self.position, buffer).inspect(|&len| self.position += len as u64)
+    }
+
+    /// Like `io::Write::write_all`.
+    pub fn write_next(&mut self, data: &[u8]) -> Result<()> {
+        if self.appends {
+            self.position = self.metadata()?.size;
+        }
+        self.node.write_at(self.position, data).inspect(|()| self.position += data.len() as u64)
+    }
+
+    /// Like `io::Seek::seek`.
+    pub fn move_to(&mut self, to: SeekFrom) -> Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::Current(delta) => self.position.checked_add_signed(delta),
+            SeekFrom::End(delta) => self.metadata()?.size.checked_add_signed(delta),
+        };
+        self.position = position.filter(|position| Lock::ALL_BYTES.contains(position)).ok_or(Errno::INVAL)?;
+        Ok(self.position)
+    }
+
+    /// Returns whether the lock was granted. [`Lock::ALL_BYTES`] and [`Lock::FLOCK`] are ranges too.
+    pub fn try_lock(&self, range: RangeInclusive<u64>, exclusive: bool) -> Result<bool> {
+        self.node.try_lock(self.owner, &self.wanted(range, exclusive))
+    }
+
+    pub fn lock(&self, range: RangeInclusive<u64>, exclusive: bool) -> Result<()> {
+        self.node.lock(self.owner, &self.wanted(range, exclusive))
+    }
+
+    pub fn unlock(&self, range: RangeInclusive<u64>) -> Result<()> {
+        self.node.unlock(self.owner, range)
+    }
+
+    fn wanted(&self, range: RangeInclusive<u64>, exclusive: bool) -> Lock {
+        self.has_locked.store(true, Relaxed);
+        Lock { range, exclusive, pid: std::process::id() }
+    }
+}
+
+fn open_existing(client: &Client, path: &Path, options: OpenOptions) -> Result<Node> {
+    let (node, _, ()) = client.open_node(path, |node| node.open(options.access))?;
+    if options.truncate {
+        node.change(&Changes { size: Some(0), ..Default::default() }).wait()?;
+    }
+    Ok(node)
+}
+
+fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> Result<Node> {
+    require(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), Errno::ISDIR)?;
+    for _ in 0..MOST_ROUNDS {
+        let create = |dir: &Node, name: &_| dir.create(name, options.access, options.permissions);
+        let (node, created) = client.in_parent(&path, Errno::ISDIR, create)?;
+        // ZeroFS checks the right to create before it looks at the name.
+        let refusal = match created.wait() {
+            Err(Error::Os(errno @ (Errno::EXIST | Errno::ACCESS))) if !options.create_new => errno,
+            created => return created.map(|_| node),
+        };
+        match open_existing(client, &path, options) {
+            Err(Error::Os(Errno::NOENT)) if refusal == Errno::EXIST => {}
+            Err(Error::Os(Errno::NOENT)) => return Err(refusal.into()),
+            opened => return opened,
+        }
+        if let Ok(target) = client.read_link(&path) {
+            path.pop();
+            path.push(target);
+        }
+    }
+    Err(Errno::LOOP.into())
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if *self.has_locked.get_mut() {
+            // It fails if the locks are gone already.
+            let _ = self.unlock(0..=u64::MAX);
+        }
+    }
+}
+
+impl io::Read for File {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(self.read_next(buffer)?)
+    }
+}
+
+impl io::Write for File {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        Ok(self.write_next(data).map(|()| data.len())?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl io::Seek for File {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        Ok(self.move_to(to)?)
+    }
+}
