@@ -4,11 +4,13 @@
 
 mod admin;
 mod memory;
+mod mount;
 mod offline;
 mod pair;
 mod server;
 
 pub use admin::Admin;
+pub use mount::{MOUNT_HELPER_NAME, MountArgs, mount};
 pub use offline::{change_password, fsck};
 pub use pair::run_node;
 pub use server::{Server, control_plane, system};

@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
-use zerofs_fast::{Admin, Server};
+use zerofs_fast::{Admin, MOUNT_HELPER_NAME, MountArgs, Server};
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
 use zf_engine::{Endpoint, Listener};
@@ -47,6 +47,8 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Vec<SocketAddr>,
     },
+    /// Mount the filesystem with FUSE, and follow the leader through failovers
+    Mount(MountArgs),
     /// Show the role and state of the pair's node that runs on this host
     Status {
         /// The node's configuration file
@@ -93,7 +95,13 @@ fn main() -> ExitCode {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| LOG_FILTER.into());
     tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr).init();
 
-    let result = match Command::parse() {
+    let mut args: Vec<_> = env::args_os().collect();
+    let is_mount_helper = args.first().is_some_and(|started_as| Path::new(started_as).ends_with(MOUNT_HELPER_NAME));
+    if is_mount_helper {
+        args.insert(1, "mount".into());
+    }
+    let result = match Command::parse_from(args) {
+        Command::Mount(args) => zerofs_fast::mount(args, is_mount_helper),
         Command::Init { path } => init(&path),
         Command::Run { config, listen } => run(config.as_deref(), listen),
         Command::Status { config, json } => block_on(status(&config, json)),
@@ -246,7 +254,7 @@ fn announce(config: &Config, listeners: &[Listener]) {
             Endpoint::Unix { path, .. } => ("unix".into(), path.display().to_string()),
         };
         let [target, source] = [endpoint.to_string(), source].map(|word| shell_words::quote(&word).into_owned());
-        text += &format!("Listening on {endpoint}\n  zerofs mount {target} MOUNTPOINT\n");
+        text += &format!("Listening on {endpoint}\n  zerofs-fast mount {target} MOUNTPOINT\n");
         text += &format!("  mount -t 9p -o trans={transport},version=9p2000.L {source} MOUNTPOINT\n");
     }
     // Nobody may be reading, and that is no reason to stop serving.

@@ -56,7 +56,7 @@ async fn run_needs_no_file_and_keeps_the_one_it_makes() -> Test {
     let mut first = Unlisted(command(&site, &["run"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?);
     let mut advice = BufReader::new(first.0.stdout.take().unwrap()).lines().map_while(Result::ok);
     let target = format!("unix:{}", socket.display());
-    assert!(advice.any(|line| line.contains("zerofs mount") && line.contains(&target)));
+    assert!(advice.any(|line| line.contains("zerofs-fast mount") && line.contains(&target)));
     assert!(advice.any(|line| line.contains("mount -t 9p -o trans=unix")));
     assert_eq!((mode(&config), mode(&socket)), (0o600, 0o600));
     let client = zerofs_client_04::Client::connect(&target).await?;

@@ -61,6 +61,13 @@ pub enum Allocation {
 #[derive(Clone)]
 pub struct Node(Arc<Handle>);
 
+/// Clones are equal, and other nodes of the same inode are not.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 struct Handle {
     core: Arc<Core>,
     /// `Fid::NONE` if the client was of no use when the node was made. Then it is of none now.
