@@ -7,6 +7,7 @@ mod daemon;
 mod failover;
 mod idle;
 mod meter;
+mod mount;
 mod pattern;
 mod report;
 mod scale;
@@ -90,6 +91,18 @@ enum Command {
         programs: Programs,
         #[command(flatten)]
         settings: failover::Settings,
+    },
+    /// Measure tar, rm, git and fio on FUSE mounts
+    #[command(group(ArgGroup::new("any").args(["ours", "zerofs"]).required(true).multiple(true)))]
+    #[command(mut_arg("diod", |arg| arg.hide(true).conflicts_with("any")))]
+    Mount {
+        #[command(flatten)]
+        programs: Programs,
+        /// The memory setting of each server
+        #[arg(long, default_value_t = 2.0, value_parser = positive)]
+        memory_size_gb: f64,
+        #[command(flatten)]
+        settings: mount::Settings,
     },
 }
 
@@ -220,6 +233,9 @@ fn main() -> Result<()> {
         }
         Command::Bucket { programs, settings } => {
             settings.run(|memory_size_gb| programs.servers(memory_size_gb, false, Some(Duration::ZERO)))
+        }
+        Command::Mount { programs, memory_size_gb, settings } => {
+            settings.run(&programs.servers(memory_size_gb, settings.pair, None))
         }
         Command::Failover { programs, settings } => {
             let delay = Duration::from_millis(settings.store_ms);

@@ -159,7 +159,7 @@ impl<'a> Lane<'a> {
         let Session { dialect, lineage_token: token, .. } = self.session();
         self.perform(match dialect {
             Dialect::Plain => Request::Fsync { fid, datasync: 0 },
-            Dialect::Z => Request::Fsyncdur { fid, flags: fsync::INODE, token },
+            Dialect::Z | Dialect::F => Request::Fsyncdur { fid, flags: fsync::INODE, token },
         })
         .await
     }

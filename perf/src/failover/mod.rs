@@ -157,7 +157,7 @@ fn report_rounds(column: &mut Column, fault: Fault, rounds: &[Round], target: Ta
     column.push(lost.note(format!("of {files}")).target(Target::AtMost(0.0)));
 }
 
-fn report_seconds(column: &mut Column, name: &str, rounds: &[f64], target: Target) {
+pub fn report_seconds(column: &mut Column, name: &str, rounds: &[f64], target: Target) {
     let (middle, worst) = (median(rounds.iter().copied()), rounds.iter().copied().reduce(f64::max));
     column
         .push(Figure::cost(&format!("{name}, median, s"), middle).note(format!("of {}", rounds.len())).target(target));
