@@ -60,6 +60,8 @@ pub(crate) struct Wire {
     pub socket: Arc<Socket>,
     inbox: Option<Inbox>,
     pub outbox: Option<Outbox>,
+    /// Whether the socket was full when it was last written to.
+    is_full: bool,
     /// When the server last showed life, or began to owe a reply.
     pub last_heard: Duration,
 }
@@ -67,7 +69,7 @@ pub(crate) struct Wire {
 impl State {
     pub fn adopt(&mut self, link: Link) {
         let (socket, inbox, outbox) = (Arc::new(link.socket), Some(link.inbox), Some(Outbox::default()));
-        self.wire = Some(Wire { socket, inbox, outbox, last_heard: now() });
+        self.wire = Some(Wire { socket, inbox, outbox, is_full: false, last_heard: now() });
     }
 
     pub fn hang_up(&mut self) {
@@ -130,8 +132,8 @@ impl Connection {
         }
     }
 
-    /// Whatever the outcome, the call is no longer the caller's.
-    pub fn wait(&self, id: CallId) -> Result<Bytes> {
+    /// With an outcome, the call is no longer the caller's. After an error it still is.
+    pub fn wait(&self, id: CallId) -> Result<Result<Bytes>> {
         let (mut state, mut next_check) = (self.lock()?, None);
         while !state.session.is_answered(id) {
             self.send(&mut state);
@@ -149,9 +151,8 @@ impl Connection {
                 next_check = None;
             }
         }
-        let outcome = state.session.take(id);
         state.wake_sleepers(true);
-        outcome.unwrap_or(Err(Error::Interrupted))
+        state.session.is_answered(id).then(|| state.session.take(id)).flatten().ok_or(Error::Interrupted)
     }
 
     fn sleep(state: &mut Guard<'_>, id: CallId) {
@@ -170,7 +171,7 @@ impl Connection {
         loop {
             let State { session, wire: Some(wire), .. } = &mut **state else { return };
             let Some(outbox) = &mut wire.outbox else { return };
-            let (was_blocked, time) = (!outbox.is_empty(), now());
+            let time = now();
             if !session.expects_reply() && session.has_backlog() {
                 wire.last_heard = time;
             }
@@ -180,14 +181,15 @@ impl Connection {
             let sent = MutexGuard::unlocked(state, || outbox.send(&socket));
 
             let Some(wire) = state.wire_of(&socket) else { continue };
-            let is_blocked = !wire.outbox.insert(outbox).is_empty();
+            let is_full = !wire.outbox.insert(outbox).is_empty();
+            let was_full = std::mem::replace(&mut wire.is_full, is_full);
             match sent {
                 // Over a slow link, one large write can keep the server from answering for a long time.
-                Ok(true) if was_blocked => wire.last_heard = time,
+                Ok(true) if was_full => wire.last_heard = time,
                 Ok(_) => {}
                 Err(error) => return self.lose(state, &error),
             }
-            if is_blocked || !state.session.has_backlog() {
+            if is_full || !state.session.has_backlog() {
                 return;
             }
         }

@@ -74,9 +74,23 @@ struct FileLocks {
     /// The open node that has the locks at the server, even after the owner that opened it has gone.
     carrier: Option<Node>,
     owners: HashMap<LockOwner, RangeInclusiveMap<u64, (bool, u32)>>,
+    /// A request whose caller was interrupted stays here. If it is granted, its owner must be able to release the lock.
+    asked: Option<(LockOwner, Lock, Pending<bool>)>,
 }
 
 impl FileLocks {
+    /// Waits for the answer to what has been asked, and returns whether that was a grant.
+    fn settle(&mut self) -> Result<bool> {
+        let Some((owner, wanted, mut answer)) = self.asked.take() else { return Ok(false) };
+        let is_granted = answer.wait_in_place();
+        match is_granted {
+            Ok(true) => self.owners.entry(owner).or_default().insert(wanted.range, (wanted.exclusive, wanted.pid)),
+            Err(Error::Interrupted) => self.asked = Some((owner, wanted, answer)),
+            _ => {}
+        }
+        is_granted
+    }
+
     fn of_others(&self, owner: LockOwner, range: &RangeInclusive<u64>) -> impl Iterator<Item = Lock> {
         let others = self.owners.iter().filter(move |(other, _)| **other != owner);
         let held = others.flat_map(move |(_, held)| held.overlapping(range));
@@ -101,13 +115,12 @@ impl Node {
     pub fn try_lock(&self, owner: LockOwner, wanted: &Lock) -> Result<bool> {
         require(!wanted.range.is_empty(), Errno::INVAL)?;
         self.with_locks(|locks| {
-            let carrier = locks.carrier.get_or_insert_with(|| self.clone()).clone();
-            let is_granted =
-                locks.blocker(owner, wanted).is_none() && carrier.send_lock(wanted.kind(), wanted).wait()?;
-            if is_granted {
-                locks.owners.entry(owner).or_default().insert(wanted.range.clone(), (wanted.exclusive, wanted.pid));
+            if locks.blocker(owner, wanted).is_some() {
+                return Ok(false);
             }
-            Ok(is_granted)
+            let answer = locks.carrier.get_or_insert_with(|| self.clone()).send_lock(wanted.kind(), wanted);
+            locks.asked = Some((owner, wanted.clone(), answer));
+            locks.settle()
         })
     }
 
@@ -169,9 +182,9 @@ impl Node {
 
     /// Requests on one file take turns, so that the server's locks and ours change together.
     fn with_locks<T>(&self, work: impl FnOnce(&mut FileLocks) -> Result<T>) -> Result<T> {
-        let (own, files) = (self.ino(), &self.core().locked_files.0);
+        let files = &self.core().locked_files.0;
         // A handle that has been lost can do nothing but clear away what it has left here.
-        let ino = own.clone().or_else(|loss| self.last_ino().ok_or(loss))?;
+        let ino = self.ino().or_else(|loss| self.last_ino().ok_or(loss))?;
         let file = files.lock().entry(ino).or_default().clone();
         let mut locks = loop {
             match file.try_lock_for(NAP) {
@@ -180,12 +193,15 @@ impl Node {
                 None => {}
             }
         };
+        if let Err(Error::Interrupted) = locks.settle() {
+            return Err(Error::Interrupted);
+        }
         // All handles that were open then give ESTALE.
         if locks.carrier.as_ref().is_some_and(|carrier| carrier.ino().is_err()) {
             *locks = FileLocks::default();
         }
-        let result = own.and_then(|_| work(&mut locks));
-        if locks.owners.is_empty() {
+        let result = self.ino().and_then(|_| work(&mut locks));
+        if locks.owners.is_empty() && locks.asked.is_none() {
             locks.carrier = None;
             let mut files = files.lock();
             if Arc::strong_count(&file) == 2 {

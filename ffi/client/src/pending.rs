@@ -34,7 +34,14 @@ impl<T> Pending<T> {
 
     /// Blocks until the answer is there, through any outage.
     pub fn wait(mut self) -> Result<T> {
-        let frame = self.core.connection.wait(std::mem::replace(&mut self.call, Err(Error::Closed))?)?;
+        self.wait_in_place()
+    }
+
+    /// After [`Error::Interrupted`], it may be waited for again.
+    pub(crate) fn wait_in_place(&mut self) -> Result<T> {
+        let outcome = self.core.connection.wait(self.call.clone()?)?;
+        self.call = Err(Error::Closed);
+        let frame = outcome?;
         let (_, reply) = Reply::decode(&frame).map_err(|_| Error::Protocol)?;
         (self.decode)(reply, &frame, self.core.terms).ok_or(Error::Protocol)
     }
