@@ -12,6 +12,7 @@ use crate::error::{Error, Result, require};
 use crate::locks::{Lock, LockOwner};
 use crate::metadata::{Changes, Metadata};
 use crate::node::{Access, Node};
+use crate::paths::wants_dir;
 
 /// Each round of opening follows a link, or has lost a race with a removal.
 const MOST_ROUNDS: usize = 40;
@@ -138,8 +139,8 @@ fn open_existing(client: &Client, path: &Path, options: OpenOptions) -> Result<N
 }
 
 fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> Result<Node> {
-    require(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), Errno::ISDIR)?;
     for _ in 0..MOST_ROUNDS {
+        require(!wants_dir(&path), Errno::ISDIR)?;
         let create = |dir: &Node, name: &_| dir.create(name, options.access, options.permissions);
         let (node, created) = client.in_parent(&path, Errno::ISDIR, create)?;
         // ZeroFS checks the right to create before it looks at the name.

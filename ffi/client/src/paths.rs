@@ -13,12 +13,13 @@ use zf_wire::StatFs;
 use crate::client::Client;
 use crate::error::{Error, Result, require};
 use crate::file::{File, OpenOptions};
-use crate::metadata::{Changes, DirEntry, Kind, Metadata};
+use crate::metadata::{Changes, DirEntry, Kind, MAX_NAME_LEN, Metadata};
 use crate::node::{Access, MOST_NAMES_IN_WALK, Node, RenameMode};
 use crate::pending::Pending;
 
 pub(crate) const MAX_PATH_LEN: usize = 4095;
 const MOST_LINKS: usize = 40;
+const WALK_OVERHEAD: usize = 17;
 /// A file up to this size comes with its opening.
 const SMALL_FILE_LEN: u32 = 256 << 10;
 
@@ -34,9 +35,13 @@ fn checked_names(path: &Path) -> Result<Vec<&OsStr>> {
 }
 
 /// With a final slash, a path must lead to a directory.
+pub(crate) fn wants_dir(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/")
+}
+
 fn names_to_walk(path: &Path) -> Result<Vec<&OsStr>> {
     let mut names = checked_names(path)?;
-    names.extend(path.as_os_str().as_bytes().ends_with(b"/").then_some(OsStr::new(".")));
+    names.extend(wants_dir(path).then_some(OsStr::new(".")));
     Ok(names)
 }
 
@@ -50,7 +55,9 @@ impl Client {
     /// Resolves `names` and calls `start` on the node. It may first be called on a link, where it must do no harm.
     fn at<T>(&self, names: &[&OsStr], follow: bool, start: impl Fn(&Node) -> T) -> Result<(Node, Metadata, T)> {
         let (mut node, mut walks) = (self.root().clone(), Vec::new());
-        for part in names.chunks(MOST_NAMES_IN_WALK) {
+        // The smallest message is just too short for 16 long names.
+        let fitting = (node.core().terms.msize as usize - WALK_OVERHEAD) / (2 + MAX_NAME_LEN);
+        for part in names.chunks(fitting.min(MOST_NAMES_IN_WALK)) {
             let walk;
             (node, walk) = node.walk(part);
             walks.push(walk);
@@ -83,7 +90,7 @@ impl Client {
             if Path::new(&target).has_root() {
                 at = self.root().clone();
             }
-            ahead.extend(names(&target).rev().map(Into::into));
+            ahead.extend(names_to_walk(target.as_ref())?.into_iter().rev().map(Into::into));
         }
         at.metadata().wait().map(|metadata| (at, metadata))
     }
@@ -96,6 +103,19 @@ impl Client {
             return Ok(start(self.root(), name));
         }
         Ok(self.at(&names, true, |dir| start(dir, name))?.2)
+    }
+
+    /// Whether the last name of `path` is a directory itself, and not a link to one.
+    fn names_dir(&self, path: &Path) -> Result<bool> {
+        Ok(self.at(&checked_names(path)?, false, |_| ())?.1.is_dir())
+    }
+
+    /// Like `in_parent`, to make a link, which a final slash does not allow.
+    fn make_link(&self, path: &Path, start: impl Fn(&Node, &OsStr) -> Pending<Metadata>) -> Result<()> {
+        if wants_dir(path) {
+            return self.names_dir(path).and(Err(Errno::EXIST.into()));
+        }
+        self.in_parent(path, Errno::EXIST, start)?.wait().map(drop)
     }
 
     /// Opens what `path` leads to.
@@ -180,6 +200,7 @@ impl Client {
     }
 
     pub fn remove_file(&self, path: impl AsRef<Path>) -> Result<()> {
+        require(!wants_dir(path.as_ref()) || self.names_dir(path.as_ref())?, Errno::NOTDIR)?;
         self.in_parent(path.as_ref(), Errno::ISDIR, Node::unlink)?.wait()
     }
 
@@ -192,6 +213,8 @@ impl Client {
     }
 
     pub fn rename_with(&self, from: impl AsRef<Path>, to: impl AsRef<Path>, mode: RenameMode) -> Result<()> {
+        let needs_dir = wants_dir(from.as_ref()) || wants_dir(to.as_ref());
+        require(!needs_dir || self.names_dir(from.as_ref())?, Errno::NOTDIR)?;
         let (old_dir, old_name) =
             self.in_parent(from.as_ref(), Errno::BUSY, |dir, name| (dir.clone(), name.to_owned()))?;
         self.in_parent(to.as_ref(), Errno::BUSY, |dir, name| old_dir.rename(&old_name, dir, name, mode))?.wait()
@@ -199,12 +222,12 @@ impl Client {
 
     pub fn symlink(&self, target: impl AsRef<Path>, link: impl AsRef<Path>) -> Result<()> {
         let target = target.as_ref().as_os_str();
-        self.in_parent(link.as_ref(), Errno::EXIST, |dir, name| dir.symlink(name, target))?.wait().map(drop)
+        self.make_link(link.as_ref(), |dir, name| dir.symlink(name, target))
     }
 
     pub fn hard_link(&self, original: impl AsRef<Path>, link: impl AsRef<Path>) -> Result<()> {
         let (file, _) = self.resolve(original, false)?;
-        self.in_parent(link.as_ref(), Errno::EXIST, |dir, name| dir.link(name, &file))?.wait().map(drop)
+        self.make_link(link.as_ref(), |dir, name| dir.link(name, &file))
     }
 
     pub fn read_link(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
