@@ -22,6 +22,8 @@ const IDLE_PING: Duration = Duration::from_millis(500);
 const PING_AFTER: Duration = Duration::from_millis(150);
 const SEARCH_AFTER: Duration = Duration::from_millis(300);
 const LEAVE_AFTER: Duration = Duration::from_secs(15);
+/// A server that lets us in and then fails every request must not be dialled in a tight loop.
+const LEAST_STAY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Keeper {
     connection: Arc<Connection>,
@@ -31,11 +33,12 @@ pub(crate) struct Keeper {
     /// The beginning of the silence in which we last sent a ping.
     pinged: Option<Duration>,
     quiet_ticks: u32,
+    moved_at: Duration,
 }
 
 impl Keeper {
     pub fn new(connection: Arc<Connection>, targets: Vec<Target>, client_id: Arc<[u8]>) -> Self {
-        Self { connection, targets, client_id, search: None, pinged: None, quiet_ticks: 0 }
+        Self { connection, targets, client_id, search: None, pinged: None, quiet_ticks: 0, moved_at: Duration::ZERO }
     }
 
     pub fn run(mut self) {
@@ -106,6 +109,7 @@ impl Keeper {
     fn search(&mut self, state: &mut Guard<'_>) {
         let last = state.session.server;
         let finding = MutexGuard::unlocked(state, || {
+            std::thread::sleep((self.moved_at + LEAST_STAY).saturating_sub(now()));
             match self.search.take().map_or_else(|| Search::start(&self.targets, Wanted::Same(last.terms)), Ok) {
                 Ok(search) => self.search.insert(search).next(10 * TICK),
                 Err(error) => {
@@ -143,7 +147,7 @@ impl Keeper {
         if succeeded {
             state.adopt(link);
             // Its other findings are as old as the replay is long.
-            (self.search, self.quiet_ticks) = (None, 0);
+            (self.search, self.quiet_ticks, self.moved_at) = (None, 0, now());
         }
         replayed
     }

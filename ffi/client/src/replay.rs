@@ -7,6 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use foldhash::HashSet;
+use rustix::io::Errno;
 use zf_wire::consts::{lock, rebind};
 use zf_wire::{Dialect, Reply, Request, Str};
 
@@ -16,6 +17,7 @@ use crate::locks::Lock;
 use crate::metadata::InodeId;
 use crate::session::{OpenFile, Server, is_not_leader};
 
+const CONFLICT: u32 = Errno::AGAIN.raw_os_error() as u32;
 const WINDOW: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(8);
 
@@ -73,7 +75,7 @@ impl Replay<'_> {
         let (lost, wanted): (Vec<_>, Vec<_>) = locks.partition(|(file, _)| is_blind || file.loss.is_some());
         let mut unlocked: HashSet<InodeId> = lost.iter().map(|(file, _)| file.ino).collect();
 
-        let (flags, mut refused) = (if vouches { lock::RECLAIM } else { 0 }, Vec::new());
+        let (flags, mut blocked) = (if vouches { lock::RECLAIM } else { 0 }, Vec::new());
         for window in wanted.chunks(WINDOW) {
             for (file, lock) in window {
                 self.link.ask(&Request::Lock {
@@ -84,13 +86,15 @@ impl Replay<'_> {
                 });
             }
             for (wanted, reply) in window.iter().zip(self.link.exchange(PATIENCE)?) {
-                if final_reply(&reply)? != (Reply::Lock { status: lock::GRANTED }) {
-                    refused.push(*wanted);
+                match final_reply(&reply)? {
+                    Reply::Lock { status: lock::GRANTED } => {}
+                    Reply::Lock { status: lock::BLOCKED } | Reply::Lerror { ecode: CONFLICT } => blocked.push(*wanted),
+                    _ => unlocked.extend([wanted.0.ino]),
                 }
             }
         }
-        for (file, lock) in refused {
-            if !vouches && self.is_held_by_us(file, lock)? {
+        for (file, lock) in blocked {
+            if !vouches && self.may_be_held_by_us(file, lock)? {
                 return Err(io::Error::other("the server still keeps the locks of our last connection"));
             }
             unlocked.insert(file.ino);
@@ -98,10 +102,12 @@ impl Replay<'_> {
         Ok(unlocked)
     }
 
-    fn is_held_by_us(&mut self, file: &OpenFile, lock: &Lock) -> io::Result<bool> {
+    /// If nothing is in the way any more, the server may just have noticed that our last connection has ended.
+    fn may_be_held_by_us(&mut self, file: &OpenFile, lock: &Lock) -> io::Result<bool> {
         self.link.ask(&Request::Getlock { fid: file.fid, kind: lock.kind(), lock: lock.wire(self.client_id) });
         let replies = self.link.exchange(PATIENCE)?;
-        Ok(matches!(final_reply(&replies[0])?, Reply::Getlock { lock, .. } if lock.client_id.0 == self.client_id))
+        let Reply::Getlock { kind, lock } = final_reply(&replies[0])? else { return Ok(false) };
+        Ok(lock.client_id.0 == self.client_id || kind == lock::UNLOCK)
     }
 }
 

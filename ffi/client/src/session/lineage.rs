@@ -56,7 +56,7 @@ impl Lineage {
         if token == self.token {
             return self.note_change(ino);
         }
-        self.doubtful.entry(ino).or_insert(Doubt { token, is_reported: false });
+        self.doubtful.entry(ino).or_insert(Doubt { token, is_reported: false }).is_reported = false;
         self.oldest_doubt.get_or_insert(token);
     }
 
@@ -156,6 +156,17 @@ mod tests {
         assert_eq!(lineage.claim(A).token, 5);
         lineage.note_change(InodeId(1));
         assert_eq!(lineage.claim(A).token, 6);
+    }
+
+    #[test]
+    fn a_second_crash_is_news_again() {
+        let mut lineage = with_a_changed();
+        lineage.follow(6);
+        lineage.note_change(InodeId(1));
+        assert!(lineage.refute(lineage.claim(A)));
+        lineage.follow(7);
+        lineage.note_change(InodeId(1));
+        assert!(lineage.refute(lineage.claim(A)));
     }
 
     #[test]

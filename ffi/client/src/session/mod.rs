@@ -7,6 +7,8 @@ mod call;
 mod fids;
 mod lineage;
 mod replies;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -107,7 +109,7 @@ impl Session {
         let state = &self.fids[fid];
         match &state.loss {
             Some(loss) if state.open_flags.is_some() => Err(loss.clone()),
-            _ => state.ino.ok_or(Error::HandleLost),
+            loss => state.ino.ok_or_else(|| loss.clone().unwrap_or(Error::HandleLost)),
         }
     }
 

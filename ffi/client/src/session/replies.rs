@@ -56,9 +56,11 @@ impl Session {
         match (errno, &call.effect, call.uses) {
             (Errno::STALE, &Effect::Syncs(claim), [Some(fid), _]) => {
                 let is_news = self.lineage.refute(claim);
-                self.fids[fid].owes_loss = false;
-                if is_news && claim.scope != Scope::Everything {
-                    self.fids.spread_loss(fid);
+                if claim.scope != Scope::Everything {
+                    self.fids[fid].owes_loss = false;
+                    if is_news {
+                        self.fids.spread_loss(fid);
+                    }
                 }
                 Error::WritesLost
             }
