@@ -154,6 +154,7 @@ pub(crate) fn served<H>(volume: &Volume) -> Served<H> {
         storage: volume.storage(),
         readers: volume.readers(),
         lineage: Lineage { token: volume.token(), epoch: volume.epoch() },
+        is_new: volume.is_new(),
         pairing: None,
     }
 }

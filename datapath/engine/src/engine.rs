@@ -16,7 +16,7 @@ use crate::balance::CoreState;
 use crate::budget::Budget;
 use crate::core::{Arrivals, Core};
 use crate::jobs::Jobs;
-use crate::lock_grace::LockGrace;
+use crate::lock_grace::{LockGrace, RESTART_GRACE};
 use crate::reads::{AheadBudget, Frames};
 use crate::replication::Shipper;
 use crate::ring::Ring;
@@ -27,6 +27,8 @@ pub struct Served<H> {
     pub storage: Arc<dyn Storage>,
     pub readers: Arc<Readers>,
     pub lineage: Lineage,
+    /// Whether it has never had a client.
+    pub is_new: bool,
     pub pairing: Option<Pairing<H>>,
 }
 
@@ -108,7 +110,7 @@ impl Engine {
     ) -> Result<Self, StartError> {
         let (shipper, lock_grace, inherited_locks) = match volume.pairing {
             Some(Pairing { shipper, lock_grace, inherited_locks }) => (Some(shipper), lock_grace, inherited_locks),
-            None => Default::default(),
+            None => (None, RESTART_GRACE, (!volume.is_new).then(Arc::default)),
         };
         let shared = Arc::new(Shared {
             frames: Frames::new(options.data_memory, volume.fs.log().clone()),

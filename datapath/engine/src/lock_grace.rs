@@ -1,4 +1,5 @@
-//! Clients take their locks again when they reconnect. So for a moment after a takeover, nobody else gets any.
+//! Clients take their locks again when they reconnect. So for a moment after a takeover or a restart, nobody else
+//! gets any.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +13,9 @@ use zf_wire::consts::{lock, rebind};
 /// A client restores all its fids before its first lock, which takes seconds if it has many. The grace waits for it, up to
 /// this long: well within what the clients that it holds will bear.
 const MOST_LEN: Duration = Duration::from_secs(30);
+
+/// For a server that is not in a pair. Clients look for it at least twice a second.
+pub(crate) const RESTART_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct LockGrace {
     len: Duration,

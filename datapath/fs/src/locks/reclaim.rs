@@ -19,18 +19,18 @@ pub(super) enum Grant {
     Again,
 }
 
-/// Whatever it forgets or confuses, a reclaim fails.
+/// Whatever it forgets or confuses of the locks that this process granted first, a reclaim fails.
 pub(super) struct History {
-    /// Locks that went with their connection, of clients that nobody has got in the way of.
-    lapsed: HashMap<InodeId, Vec<RangeLock>>,
-    lapsed_count: usize,
+    /// Locks that went with their connection or were reclaimed, of clients that nobody has got in the way of.
+    claims: HashMap<InodeId, Vec<RangeLock>>,
+    claim_count: usize,
     /// A bit for each file on which this process has granted a new lock. On the others, its predecessor's locks stand.
     locked: Box<[u64]>,
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { lapsed: HashMap::default(), lapsed_count: 0, locked: vec![0; FILTER_WORDS].into() }
+        Self { claims: HashMap::default(), claim_count: 0, locked: vec![0; FILTER_WORDS].into() }
     }
 }
 
@@ -45,31 +45,33 @@ impl History {
             let (word, bit) = filter_bit(ino);
             self.locked[word] |= bit;
         }
-        let Some(lapsed) = self.lapsed.get_mut(&ino) else { return };
+        let Some(claims) = self.claims.get_mut(&ino) else { return };
         // A client that asks for a new lock has finished reclaiming.
         let is_void = |old: &&RangeLock| match old.client_id == granted.client_id {
             true => grant == Grant::New,
             false => old.blocks(granted),
         };
-        let losers: foldhash::HashSet<_> = lapsed.iter().filter(is_void).map(|old| old.client_id.clone()).collect();
-        self.lapsed_count -= lapsed.extract_if(.., |old| losers.contains(&old.client_id)).count();
-        if lapsed.is_empty() {
-            self.lapsed.remove(&ino);
+        let losers: foldhash::HashSet<_> = claims.iter().filter(is_void).map(|old| old.client_id.clone()).collect();
+        self.claim_count -= claims.extract_if(.., |old| losers.contains(&old.client_id)).count();
+        if claims.is_empty() {
+            self.claims.remove(&ino);
         }
     }
 
     fn is_undisturbed(&self, ino: InodeId, wanted: &RangeLock) -> bool {
         let (word, bit) = filter_bit(ino);
         let had_it = |old: &RangeLock| old.client_id == wanted.client_id && old.overlaps(wanted.first, wanted.last);
-        self.locked[word] & bit == 0 || self.lapsed.get(&ino).is_some_and(|lapsed| lapsed.iter().any(had_it))
+        let is_rival = |old: &RangeLock| old.client_id != wanted.client_id && old.blocks(wanted);
+        let mut claims = self.claims.get(&ino).into_iter().flatten();
+        if self.locked[word] & bit == 0 { !claims.any(is_rival) } else { claims.any(had_it) }
     }
 
     fn keep(&mut self, ino: InodeId, locks: Vec<RangeLock>) {
-        if self.lapsed_count > 2 * MOST_IN_ALL || self.lapsed.get(&ino).is_some_and(|old| old.len() > MOST_PER_INODE) {
-            (self.lapsed, self.lapsed_count) = Default::default();
+        if self.claim_count > 2 * MOST_IN_ALL || self.claims.get(&ino).is_some_and(|old| old.len() > MOST_PER_INODE) {
+            (self.claims, self.claim_count) = Default::default();
         }
-        self.lapsed_count += locks.len();
-        self.lapsed.entry(ino).or_default().extend(locks);
+        self.claim_count += locks.len();
+        self.claims.entry(ino).or_default().extend(locks);
     }
 }
 
@@ -91,8 +93,11 @@ impl LockTable {
         let mut locks = self.locks.lock();
         self.supersede(&mut locks, ino, &wanted);
         require(locks.history.is_undisturbed(ino, &wanted), Errno::STALE)?;
-        let granted = self.grant(&mut locks, ino, wanted, Grant::Again);
-        granted.map_err(|error| if error == Error::Errno(Errno::AGAIN) { Errno::STALE.into() } else { error })
+        let granted = self.grant(&mut locks, ino, wanted.clone(), Grant::Again);
+        granted.map_err(|error| if error == Error::Errno(Errno::AGAIN) { Errno::STALE.into() } else { error })?;
+        // Somebody who lost it under the predecessor may come for it too, after it has been released.
+        locks.history.keep(ino, vec![wanted]);
+        Ok(())
     }
 
     /// The server may take half a minute to notice that a connection has died.
