@@ -21,6 +21,7 @@ mod idle;
 mod kit;
 mod marker;
 mod monitoring;
+mod our_client;
 mod partitions;
 mod reconnect;
 mod refusals;
