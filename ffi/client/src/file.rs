@@ -49,6 +49,7 @@ impl Default for OpenOptions {
 /// Its locks are its own, like Linux's open file description locks, and are released when it is dropped.
 pub struct File {
     node: Node,
+    is_dir: bool,
     position: u64,
     appends: bool,
     owner: LockOwner,
@@ -58,16 +59,28 @@ pub struct File {
 impl File {
     pub(crate) fn open(client: &Client, path: &Path, options: OpenOptions) -> Result<Self> {
         require(!options.truncate || options.access != Access::Read, Errno::INVAL)?;
-        let node = match options.create || options.create_new {
+        let (node, is_dir) = match options.create || options.create_new {
             true => create_or_open(client, path.into(), options)?,
             false => open_existing(client, path, options)?,
         };
-        Ok(Self { node, position: 0, appends: options.append, owner: LockOwner::unique(), has_locked: false.into() })
+        Ok(Self {
+            node,
+            is_dir,
+            position: 0,
+            appends: options.append,
+            owner: LockOwner::unique(),
+            has_locked: false.into(),
+        })
     }
 
     /// For reading and writing at an offset, holes and extended attributes.
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    /// It asks no server.
+    pub fn is_dir(&self) -> bool {
+        self.is_dir
     }
 
     pub fn metadata(&self) -> Result<Metadata> {
@@ -130,15 +143,16 @@ impl File {
     }
 }
 
-fn open_existing(client: &Client, path: &Path, options: OpenOptions) -> Result<Node> {
-    let (node, _, ()) = client.open_node(path, |node| node.open(options.access))?;
+/// Also tells whether it is a directory.
+fn open_existing(client: &Client, path: &Path, options: OpenOptions) -> Result<(Node, bool)> {
+    let (node, metadata, ()) = client.open_node(path, |node| node.open(options.access))?;
     if options.truncate {
         node.change(&Changes { size: Some(0), ..Default::default() }).wait()?;
     }
-    Ok(node)
+    Ok((node, metadata.is_dir()))
 }
 
-fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> Result<Node> {
+fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> Result<(Node, bool)> {
     for _ in 0..MOST_ROUNDS {
         require(!wants_dir(&path), Errno::ISDIR)?;
         let create = |dir: &Node, name: &_| dir.create(name, options.access, options.permissions);
@@ -146,7 +160,7 @@ fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> R
         // ZeroFS checks the right to create before it looks at the name.
         let refusal = match created.wait() {
             Err(Error::Os(errno @ (Errno::EXIST | Errno::ACCESS))) if !options.create_new => errno,
-            created => return created.map(|_| node),
+            created => return created.map(|_| (node, false)),
         };
         match open_existing(client, &path, options) {
             Err(Error::Os(Errno::NOENT)) if refusal == Errno::EXIST => {}

@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use rustix::io::Errno;
 use zf_wire::StatFs;
 
@@ -154,12 +155,17 @@ impl Client {
         File::open(self, path.as_ref(), options)
     }
 
-    pub fn read(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    /// The first round trip of `read`, for callers with buffers of their own: an open node, and all of a small file.
+    pub fn open_and_read(&self, path: impl AsRef<Path>) -> Result<(Node, Metadata, Option<Bytes>)> {
         let (node, metadata, whole) = self.open_node(path.as_ref(), |node| node.open_and_read(SMALL_FILE_LEN))?;
+        require(!metadata.is_dir(), Errno::ISDIR).map(|()| (node, metadata, whole))
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let (node, metadata, whole) = self.open_and_read(path)?;
         if let Some(whole) = whole {
             return Ok(whole.to_vec());
         }
-        require(!metadata.is_dir(), Errno::ISDIR)?;
         let mut contents = Vec::new();
         contents.try_reserve_exact(metadata.size as usize).map_err(|_| Errno::NOMEM)?;
         node.read_range(0, metadata.size, |data| contents.extend_from_slice(data))?;
