@@ -6,6 +6,7 @@
 //! | `cargo test --test pair -- --ignored …` | Needs |
 //! |---|---|
 //! | `minio_` | MinIO at `TEST_MINIO_URL`, with its default keys |
+//! | `library_` | A Python at `TEST_PYTHON` that has our package, as `.ci/libraries` makes one |
 //! | `long_` | Ten minutes |
 //!
 //! `STORAGE_SEEDS=100..200` runs those seeds of the long random test.
@@ -19,6 +20,7 @@ mod idle;
 #[path = "../storage/kit/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the storage tests use the rest")]
 mod kit;
+mod libraries;
 mod marker;
 mod monitoring;
 mod our_client;
