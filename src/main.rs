@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
-use zerofs_fast::{Admin, MOUNT_HELPER_NAME, MountArgs, Server};
+use zerofs_fast::{Admin, ImportArgs, MOUNT_HELPER_NAME, MountArgs, Server};
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
 use zf_engine::{Endpoint, Listener};
@@ -49,6 +49,8 @@ enum Command {
     },
     /// Mount the filesystem with FUSE, and follow the leader through failovers
     Mount(MountArgs),
+    /// Copy a local directory, or the files of a running ZeroFS server, into the filesystem
+    Import(ImportArgs),
     /// Show the role and state of the pair's node that runs on this host
     Status {
         /// The node's configuration file
@@ -102,6 +104,7 @@ fn main() -> ExitCode {
     }
     let result = match Command::parse_from(args) {
         Command::Mount(args) => zerofs_fast::mount(args, is_mount_helper),
+        Command::Import(args) => raise_file_limit().and_then(|()| zerofs_fast::import(args)),
         Command::Init { path } => init(&path),
         Command::Run { config, listen } => run(config.as_deref(), listen),
         Command::Status { config, json } => block_on(status(&config, json)),
@@ -174,10 +177,7 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     let listeners = unix.into_iter().chain(tcp).map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
     ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());
 
-    // The usual soft limit of 1,024 files is less than the number of connections that we allow.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
-        .context("cannot raise the limit on open files")?;
+    raise_file_limit()?;
 
     if block_on(serve(&config, seat, &listeners))? == Exit::StartAgain {
         // The same binary in the same process, whatever has been installed meanwhile and whoever supervises it.
@@ -186,6 +186,13 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
         return Err(error).context("cannot start again as the standby");
     }
     Ok(())
+}
+
+/// The usual soft limit of 1,024 files is less than the connections that a server allows, or the files that an import holds.
+fn raise_file_limit() -> anyhow::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+        .context("cannot raise the limit on open files")
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

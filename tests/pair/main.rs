@@ -17,6 +17,7 @@ mod bucket;
 mod claimants;
 mod handover;
 mod idle;
+mod import;
 #[path = "../storage/kit/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the storage tests use the rest")]
 mod kit;
@@ -32,4 +33,6 @@ mod shipping;
 mod soak;
 mod support;
 mod takeover;
+#[path = "../protocol/valve.rs"]
+mod valve;
 mod warm_cache;
