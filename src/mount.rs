@@ -124,6 +124,7 @@ fn apply(option: &str, settings: &mut Settings) -> anyhow::Result<()> {
         | "-netdev" => {}
         "comment" | "atime" | "noatime" | "relatime" | "nodiratime" | "async" => {}
         name if name.starts_with(['x', 'X']) && name[1..].starts_with('-') => {}
+        "remount" => bail!("`mount -i -o remount,...` changes the kernel's options; for others, unmount first"),
         _ => bail!("there is no such option"),
     }
     Ok(())

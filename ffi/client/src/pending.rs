@@ -38,7 +38,7 @@ impl<T> Pending<T> {
     }
 
     /// After [`Error::Interrupted`], it may be waited for again.
-    pub(crate) fn wait_in_place(&mut self) -> Result<T> {
+    pub fn wait_in_place(&mut self) -> Result<T> {
         let outcome = self.core.connection.wait(self.call.clone()?)?;
         self.call = Err(Error::Closed);
         let frame = outcome?;

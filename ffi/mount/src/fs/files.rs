@@ -5,11 +5,13 @@
 use std::time::Instant;
 
 use rustix::fs::OFlags;
-use zf_client::{Access, Allocation, Bytes, Errno, Error, LockOwner, Result};
+use zf_client::{Access, Allocation, Bytes, Errno, Error, LockOwner, Node, Result};
 
 use super::Filesystem;
+use super::handles::Handle;
 use super::inodes::{Answer, Moment, Ready, Version};
 use crate::abi::{Count, FallocateIn, FlushIn, LseekIn, OpenIn, OpenOut, TransferIn, flag, whence};
+use crate::caller;
 use crate::message::{Reply, Request};
 
 /// A file up to this size comes with its first opening.
@@ -28,7 +30,7 @@ impl Filesystem {
         let (flags, inode) = (request.take::<OpenIn>()?.flags, self.inodes.get(request.header.node)?);
         let (access, closed) = (access(flags), inode.any_node(&self.client, request.who()));
         let (asked, expires) = (Moment::now(), Instant::now() + self.cache_time);
-        inode.drain();
+        inode.drain()?;
 
         let is_uncached = inode.state().cached.is_none() && flags & OFlags::DIRECT.bits() == 0;
         let attributes = closed.metadata();
@@ -49,6 +51,7 @@ impl Filesystem {
         let answer = contents.map(|contents| Answer::Contents(Bytes::copy_from_slice(&contents)));
         state.ready = answer.map(|answer| Box::new(Ready { since: asked, expires, answer }));
         let is_news = state.told != Some(version);
+        state.doubts_size |= is_news;
         drop(state);
         if is_news {
             self.device.expire_attributes(inode.id);
@@ -72,7 +75,7 @@ impl Filesystem {
             }
             return Ok(());
         }
-        handle.inode.drain();
+        handle.inode.drain()?;
         reply.data = handle.node.read(offset, len as usize).wait()?;
         if reply.data.len() <= len as usize { Ok(()) } else { Err(Error::Protocol) }
     }
@@ -83,15 +86,26 @@ impl Filesystem {
         if flags & flag::WRITE_KILL_SUIDGID != 0 {
             self.drop_privileges(&handle.inode, &handle.node)?;
         }
-        let written = if self.writes_behind && open_flags & OFlags::DIRECT.bits() == 0 {
+        let open_flags = OFlags::from_bits_retain(open_flags);
+        let offset = if open_flags.contains(OFlags::APPEND) { self.end_of_file(&handle, offset)? } else { offset };
+        let written = if self.writes_behind && !open_flags.contains(OFlags::DIRECT) {
             self.write_behind(&handle, offset, data)
         } else {
-            handle.inode.drain();
-            // Were the write abandoned, it might land on top of a later one.
-            crate::caller::regardless(|| handle.node.write(offset, data).wait())
+            handle.inode.write_through(&handle.node, offset, data)
         };
         drop(handle.inode.note_change());
         written.map(|()| reply.put(&Count { count: len, _pad: 0 }))
+    }
+
+    /// The kernel appends at the size that it has, even an expired one, and would overwrite what another mount has added.
+    /// Its next look at the attributes rids it of the pages that it has filled in the wrong place.
+    fn end_of_file(&self, handle: &Handle, kernels_size: u64) -> Result<u64> {
+        if !self.cache_time.is_zero() && !std::mem::take(&mut handle.inode.state().doubts_size) {
+            return Ok(kernels_size);
+        }
+        let size = handle.inode.after_writes(&handle.node, Node::metadata_after).map(|file| file.size);
+        handle.inode.state().doubts_size |= size.as_ref().ok() != Some(&kernels_size);
+        size
     }
 
     pub(super) fn fallocate(&self, request: &mut Request<'_>) -> Result<()> {
@@ -109,7 +123,7 @@ impl Filesystem {
     pub(super) fn lseek(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<()> {
         let LseekIn { fh, offset, whence, .. } = request.take()?;
         let handle = self.handles.get(fh)?;
-        handle.inode.drain();
+        handle.inode.drain()?;
         reply.put(&match whence {
             whence::DATA => handle.node.seek_data(offset),
             whence::HOLE => handle.node.seek_hole(offset),
@@ -129,15 +143,13 @@ impl Filesystem {
         let FlushIn { fh, owner, .. } = request.take()?;
         let handle = self.handles.get(fh)?;
         let written = if handle.access == Access::Read { Ok(()) } else { handle.check_writes() };
-        written.and(self.unlock_at_close(&handle, LockOwner(owner)))
+        written.and(handle.unlock_at_close(LockOwner(owner)))
     }
 
     /// After the last close, and the last unmapping. Nobody hears the answer.
     pub(super) fn release(&self, request: &mut Request<'_>) -> Result<()> {
         let handle = self.handles.remove(request.take()?)?;
-        handle.inode.drain();
         handle.inode.state().ready.take_if(|ready| matches!(ready.answer, Answer::Contents(_)));
-        self.unlock_at_release(&handle);
-        Ok(())
+        caller::regardless(|| handle.inode.drain().map(|()| handle.unlock_at_release()))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use slab::Slab;
-use zf_client::{Access, Errno, LockOwner, Node, Result};
+use zf_client::{Access, Errno, Node, Result};
 
 use super::inodes::Inode;
 use super::listing::Cursor;
@@ -15,8 +15,6 @@ pub(super) struct Handle {
     pub node: Node,
     pub access: Access,
     pub heard: Heard,
-    /// Those who have taken a lock through it and have not closed it since, and whether that was with `flock`.
-    pub lockers: Mutex<Vec<(LockOwner, bool)>>,
     pub cursor: Mutex<Option<Cursor>>,
 }
 
@@ -26,8 +24,8 @@ pub(super) struct Handles(Mutex<Slab<Arc<Handle>>>);
 impl Handles {
     /// Returns the kernel's name for it.
     pub fn add(&self, inode: Arc<Inode>, node: Node, access: Access) -> u64 {
-        let (heard, (lockers, cursor)) = (Heard::at_opening(&inode), Default::default());
-        let handle = Arc::new(Handle { inode, node, access, heard, lockers, cursor });
+        let (heard, cursor) = (Heard::at_opening(&inode), Default::default());
+        let handle = Arc::new(Handle { inode, node, access, heard, cursor });
         handle.inode.state().last_opened = Arc::downgrade(&handle);
         self.0.lock().insert(handle) as u64
     }

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use zf_client::{Bytes, Client, Errno, Identity, InodeId, Metadata, Node, Result, Time};
 
 use super::handles::Handle;
+use super::locks::Lockers;
 use super::writes::Writes;
 use crate::abi::ROOT_NODE;
 
@@ -44,6 +45,7 @@ pub(super) struct Inode {
     pub id: u64,
     state: Mutex<State>,
     pub writes: Mutex<Writes>,
+    pub lockers: Mutex<Lockers>,
 }
 
 #[derive(Default)]
@@ -60,7 +62,8 @@ pub(super) struct State {
     pub cached: Option<Version>,
     /// What we know and the kernel is about to ask.
     pub ready: Option<Box<Ready>>,
-    pub has_been_locked: bool,
+    /// Another mount may have changed the size since the kernel was told, and we have promised to show that.
+    pub doubts_size: bool,
     /// Until then it counts as having no extended attributes.
     pub is_bare_until: Option<Instant>,
 }
@@ -106,7 +109,10 @@ impl Inodes {
     /// For an inode that the kernel is about to be told of.
     pub fn remember(&self, ino: InodeId) -> Arc<Inode> {
         let id = if ino == self.root { ROOT_NODE } else { ino.0 + 1 };
-        let new = || (Arc::new(Inode { ino, id, state: Mutex::default(), writes: Mutex::default() }), 0);
+        let new = || {
+            let (state, writes, lockers) = Default::default();
+            (Arc::new(Inode { ino, id, state, writes, lockers }), 0)
+        };
         let mut table = self.table.lock();
         let (inode, lookups) = table.entry(id).or_insert_with(new);
         *lookups += 1;

@@ -2,12 +2,13 @@
 //!
 //! Data is coherent under a lock: writes reach the server before one is given up, and taking one expires the kernel's cache.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use zf_client::{Errno, Error, Lock, LockOwner, Result};
+use zf_client::{Errno, Error, Lock, LockOwner, Node, Result};
 
 use super::Filesystem;
 use super::handles::Handle;
@@ -20,6 +21,13 @@ use crate::message::{Reply, Request};
 const MOST_WAITERS: usize = MOST_IN_CREW - 64;
 /// The kernel tells us of a last close only after it has returned, so a `flock` may find a lock that is about to go.
 const RELEASE_DELAY: Duration = Duration::from_millis(20);
+
+/// Who may have locks on an inode, whether by `flock`, and the handle's node through which each has asked last.
+///
+/// The kernel names an open file by its address, which the next one may get before we hear that the first is closed. The
+/// locks are then the second's, and must outlast that news.
+#[derive(Default)]
+pub(super) struct Lockers(HashMap<(LockOwner, bool), Node>);
 
 /// The requests that wait for a lock.
 #[derive(Default)]
@@ -75,11 +83,11 @@ impl Filesystem {
         let asked: LockIn = request.take()?;
         let (handle, owner, wanted) = (self.handles.get(asked.fh)?, LockOwner(asked.owner), wanted(&asked));
         let (node, is_flock) = (&handle.node, wanted.range == Lock::FLOCK);
-        handle.inode.drain();
+        handle.inode.drain()?;
         if asked.lock.kind == lock_type::UNLOCK {
             return caller::regardless(|| node.unlock(owner, wanted.range));
         }
-        handle.note_locker(owner, is_flock);
+        handle.note_locker(owner, is_flock)?;
 
         if !node.try_lock(owner, &wanted)? {
             let (began, unique) = (Instant::now(), request.header.unique);
@@ -97,39 +105,39 @@ impl Filesystem {
                 },
                 _ => Err(Errno::AGAIN.into()),
             }?;
-            // Another thread of the owner may have closed the file meanwhile.
-            handle.note_locker(owner, is_flock);
         }
-        handle.inode.state().ready = None;
+        // Another thread of the owner may have closed the file meanwhile.
+        caller::regardless(|| handle.note_locker(owner, is_flock))?;
+        // What we were told before the lock is as out of date as after a change of our own.
+        handle.inode.note_change().doubts_size = true;
         self.device.expire_attributes(handle.inode.id);
         Ok(())
-    }
-
-    /// A process loses its `fcntl` locks on a file when it closes any descriptor of it.
-    pub(super) fn unlock_at_close(&self, handle: &Handle, owner: LockOwner) -> Result<()> {
-        handle.lockers.lock().retain(|locker| *locker != (owner, false));
-        if !handle.inode.state().has_been_locked {
-            return Ok(());
-        }
-        handle.inode.drain();
-        caller::regardless(|| handle.node.unlock(owner, Lock::ALL_BYTES))
-    }
-
-    /// Owners that have not closed the handle are the handle itself: those of `flock` and of open file description locks.
-    pub(super) fn unlock_at_release(&self, handle: &Handle) {
-        for (owner, is_flock) in std::mem::take(&mut *handle.lockers.lock()) {
-            // It fails if the lock is gone already.
-            let _ = handle.node.unlock(owner, if is_flock { Lock::FLOCK } else { Lock::ALL_BYTES });
-        }
     }
 }
 
 impl Handle {
-    fn note_locker(&self, owner: LockOwner, is_flock: bool) {
-        self.inode.state().has_been_locked = true;
-        let mut lockers = self.lockers.lock();
-        if !lockers.contains(&(owner, is_flock)) {
-            lockers.push((owner, is_flock));
+    fn note_locker(&self, owner: LockOwner, is_flock: bool) -> Result<()> {
+        caller::lock(&self.inode.lockers)?.0.insert((owner, is_flock), self.node.clone());
+        Ok(())
+    }
+
+    /// A process loses its `fcntl` locks on a file when it closes any descriptor of it.
+    pub(super) fn unlock_at_close(self: Arc<Self>, owner: LockOwner) -> Result<()> {
+        if self.inode.lockers.try_lock().is_some_and(|lockers| !lockers.0.contains_key(&(owner, false))) {
+            return Ok(());
+        }
+        caller::outliving(move || {
+            self.inode.drain()?;
+            let mut lockers = self.inode.lockers.lock();
+            lockers.0.remove(&(owner, false)).map_or(Ok(()), |node| node.unlock(owner, Lock::ALL_BYTES))
+        })
+    }
+
+    /// Owners that have not closed the handle are the handle itself: those of `flock` and of open file description locks.
+    pub(super) fn unlock_at_release(&self) {
+        for ((owner, is_flock), node) in self.inode.lockers.lock().0.extract_if(|_, node| *node == self.node) {
+            // It fails if the lock is gone already.
+            let _ = node.unlock(owner, if is_flock { Lock::FLOCK } else { Lock::ALL_BYTES });
         }
     }
 }

@@ -94,7 +94,7 @@ impl Filesystem {
             op::SYMLINK => dir.node.symlink(request.name()?, request.name()?),
             _ => {
                 let file = self.inodes.get(request.take()?)?;
-                file.drain();
+                file.drain()?;
                 dir.node.link(request.name()?, &file.any_node(&self.client, request.who()))
             }
         };

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use zf_client::{Bytes, Errno, Node, Pending, Result};
+use zf_client::{Bytes, Errno, Error, Node, Pending, Result};
 
 use super::Filesystem;
 use super::handles::Handle;
@@ -22,7 +22,7 @@ const MOST_WRITES_BEHIND: usize = 512;
 #[derive(Default)]
 pub(super) struct Writes {
     queue: VecDeque<(Range<u64>, Pending<()>)>,
-    /// All in the queue went through this node, since a server keeps order only within one.
+    /// If there is one, all in the queue went through this node, since a server keeps order only within one.
     writer: Option<Node>,
     last_settled: Moment,
     failures: u32,
@@ -50,11 +50,15 @@ impl Writes {
         self.queue.is_empty() && self.last_settled <= moment
     }
 
-    /// Waits for the oldest write while `must_wait` says so. They have been acknowledged, so no signal ends the wait.
-    fn settle(&mut self, inode: &Inode, mut must_wait: impl FnMut(&Self) -> bool) {
+    /// Waits for the oldest write while `must_wait` says so. If the caller is killed, the writes stay for another to settle.
+    fn settle(&mut self, inode: &Inode, mut must_wait: impl FnMut(&Self) -> bool) -> Result<()> {
         while !self.queue.is_empty() && must_wait(self) {
-            let (_, write) = self.queue.pop_front().expect("it is not empty");
-            if let Err(error) = caller::regardless(|| write.wait()) {
+            let outcome = self.queue[0].1.wait_in_place();
+            if let Err(Error::Interrupted) = outcome {
+                return outcome;
+            }
+            self.queue.pop_front();
+            if let Err(error) = outcome {
                 if self.failures == self.reported {
                     tracing::warn!(
                         "a write to inode {} has failed after it was acknowledged: {error}",
@@ -70,6 +74,7 @@ impl Writes {
         if self.queue.is_empty() {
             (self.queue, self.writer) = Default::default();
         }
+        Ok(())
     }
 
     fn failure_after(&self, heard: u32) -> Result<()> {
@@ -89,28 +94,42 @@ impl Handle {
     }
 
     fn report(&self, heard: impl FnOnce(u32) -> u32) -> Result<()> {
-        let mut writes = self.inode.writes.lock();
-        writes.settle(&self.inode, |_| true);
+        let mut writes = caller::lock(&self.inode.writes)?;
+        writes.settle(&self.inode, |_| true)?;
         writes.reported = writes.failures;
         writes.failure_after(heard(writes.failures))
     }
 }
 
 impl Inode {
-    pub fn drain(&self) {
-        self.writes.lock().settle(self, |_| true);
+    pub fn drain(&self) -> Result<()> {
+        caller::lock(&self.writes)?.settle(self, |_| true)
+    }
+
+    /// Returns when the server has answered.
+    pub fn write_through(&self, node: &Node, offset: u64, data: Bytes) -> Result<()> {
+        self.drain()?;
+        let (range, mut write) = (offset..offset + data.len() as u64, node.write(offset, data));
+        let outcome = write.wait_in_place();
+        if let Err(Error::Interrupted) = outcome {
+            // Were the write abandoned, it might land on top of a later one.
+            let mut writes = self.writes.lock();
+            writes.queue.push_back((range, write));
+            writes.writer = None;
+        }
+        outcome
     }
 
     /// Runs a request that must follow the inode's writes. If it can go through their node, it travels with them.
     pub fn after_writes<T>(&self, node: &Node, start: impl FnOnce(&Node) -> Pending<T>) -> Result<T> {
-        let mut writes = self.writes.lock();
+        let mut writes = caller::lock(&self.writes)?;
         let writer =
             writes.writer.clone().filter(|writer| writer.keeps_order() && writer.identity() == node.identity());
         if writer.is_none() {
-            writes.settle(self, |_| true);
+            writes.settle(self, |_| true)?;
         }
         let pending = start(writer.as_ref().unwrap_or(node));
-        writes.settle(self, |_| true);
+        writes.settle(self, |_| true)?;
         drop(writes);
         pending.wait()
     }
@@ -120,20 +139,19 @@ impl Filesystem {
     pub(super) fn write_behind(&self, handle: &Handle, offset: u64, data: Bytes) -> Result<()> {
         let (inode, node, range) = (&*handle.inode, &handle.node, offset..offset + data.len() as u64);
         node.ino()?;
-        let mut writes = inode.writes.lock();
+        let mut writes = caller::lock(&inode.writes)?;
         let overlaps = |(other, _): &(Range<u64>, _)| other.start < range.end && range.start < other.end;
         writes.settle(inode, |writes| {
             writes.writer.as_ref() != Some(node)
                 || (!node.keeps_order() && writes.queue.iter().any(overlaps))
                 || writes.queue[0].1.is_ready()
-        });
+        })?;
         writes.failure_after(handle.heard.by_write.swap(writes.failures, Relaxed))?;
 
         writes.queue.push_back((range, node.write(offset, data)));
         writes.writer.get_or_insert_with(|| node.clone());
         writes.settle(inode, |writes| {
             writes.queue.len() > MOST_WRITES_BEHIND || self.client.unanswered_len() > MOST_BYTES_BEHIND
-        });
-        Ok(())
+        })
     }
 }
