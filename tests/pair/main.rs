@@ -24,6 +24,7 @@ mod kit;
 mod libraries;
 mod marker;
 mod monitoring;
+mod mount;
 mod our_client;
 mod partitions;
 mod reconnect;

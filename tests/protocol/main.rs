@@ -11,6 +11,7 @@ mod ledger;
 mod lineage;
 mod listing;
 mod locks;
+mod mount;
 mod namespace;
 mod ordering;
 mod our_client;

@@ -6,11 +6,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, thread};
+use std::thread;
 
 use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
 use rustix::process::geteuid;
-use zf_harness::{Errno, Server, Site};
+use zf_harness::{Errno, Server, Site, skip};
 
 use crate::kit::{History, MIB, Model, Mount, Op, Rng, Setup, eventually, for_each_seed, test_command};
 
@@ -32,13 +32,6 @@ fn run(command: &mut Command) -> Result<(), String> {
     } else {
         Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
     }
-}
-
-/// Passes a test that cannot run here, except where it is meant to.
-fn skip(reason: String) {
-    assert!(env::var_os("CI").is_none() || !geteuid().is_root(), "root must be able to mount in CI: {reason}");
-    // The test runner would swallow `eprintln!`.
-    io::stderr().write_all(format!("skipping a test that has to mount a filesystem: {reason}\n").as_bytes()).unwrap();
 }
 
 impl Disk {
