@@ -92,7 +92,9 @@ fn seeking_finds_holes_and_writes_that_are_behind() -> Test {
 
 #[test]
 fn appends_are_not_misplaced_by_lookups_and_listings() -> Test {
-    const LINES: usize = 1500;
+    const LINES: usize = 200;
+    // The server lets other requests overtake a large write.
+    let text = |line: usize| format!("{line:7}\n").repeat(if line.is_multiple_of(2) { 16_000 } else { 1 });
     let volume = volume!();
     let mount = volume.mount();
     let (path, is_done) = (mount.join("log"), AtomicBool::new(false));
@@ -106,13 +108,12 @@ fn appends_are_not_misplaced_by_lookups_and_listings() -> Test {
         scope.spawn(|| until_done(&|| assert!(fs::read_dir(mount.path()).unwrap().all(|entry| entry.is_ok()))));
         // An exclusive create has the kernel look the name up again, whatever it has cached.
         scope.spawn(|| until_done(&|| assert!(File::create_new(&path).is_err())));
-        let written =
-            (0..LINES).try_for_each(|line| (&files[line / 100 % 2]).write_all(format!("{line}\n").as_bytes()));
+        let written = (0..LINES).try_for_each(|line| (&files[line / 20 % 2]).write_all(text(line).as_bytes()));
         is_done.store(true, Relaxed);
         written
     })?;
     drop(files);
-    let expected: String = (0..LINES).map(|line| format!("{line}\n")).collect();
+    let expected: String = (0..LINES).map(text).collect();
     for mount in [&mount, &volume.mount()] {
         assert!(fs::read_to_string(mount.join("log"))? == expected);
     }
