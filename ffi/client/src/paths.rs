@@ -24,6 +24,8 @@ const WALK_OVERHEAD: usize = 17;
 /// A file up to this size comes with its opening.
 const SMALL_FILE_LEN: u32 = 256 << 10;
 
+type Found = Result<(Node, Metadata)>;
+
 fn names(path: &OsStr) -> impl DoubleEndedIterator<Item = &OsStr> {
     path.as_bytes().split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(OsStr::from_bytes)
 }
@@ -55,6 +57,12 @@ impl Client {
 
     /// Resolves `names` and calls `start` on the node. It may first be called on a link, where it must do no harm.
     fn at<T>(&self, names: &[&OsStr], follow: bool, start: impl Fn(&Node) -> T) -> Result<(Node, Metadata, T)> {
+        let (found, started) = self.start_at(names, follow, start)?;
+        found.map(|(node, metadata)| (node, metadata, started))
+    }
+
+    /// If a name is missing or forbidden, what was started fails with the same error, unless it has run before a failover.
+    fn start_at<T>(&self, names: &[&OsStr], follow: bool, start: impl Fn(&Node) -> T) -> Result<(Found, T)> {
         let (mut node, mut walks) = (self.root().clone(), Vec::new());
         // The smallest message is just too short for 16 long names.
         let fitting = (node.core().terms.msize as usize - WALK_OVERHEAD) / (2 + MAX_NAME_LEN);
@@ -66,12 +74,13 @@ impl Client {
         let last = walks.pop().unwrap_or_else(|| node.metadata());
         let started = start(&node);
         match walks.into_iter().try_for_each(|walk| walk.wait().map(drop)).and_then(|()| last.wait()) {
-            Ok(metadata) if !follow || metadata.kind() != Kind::Symlink => Ok((node, metadata, started)),
+            Ok(metadata) if !follow || metadata.kind() != Kind::Symlink => Ok((Ok((node, metadata)), started)),
             Ok(_) | Err(Error::Os(Errno::NOTDIR | Errno::LOOP)) => {
                 let (node, metadata) = self.walk_through_links(names, follow)?;
                 let started = start(&node);
-                Ok((node, metadata, started))
+                Ok((Ok((node, metadata)), started))
             }
+            Err(error @ Error::Os(Errno::NOENT | Errno::ACCESS)) => Ok((Err(error), started)),
             Err(error) => Err(error),
         }
     }
@@ -103,7 +112,8 @@ impl Client {
         if names.is_empty() {
             return Ok(start(self.root(), name));
         }
-        Ok(self.at(&names, true, |dir| start(dir, name))?.2)
+        // The walk is made again after a failover, and may then fail although the change has been made.
+        Ok(self.start_at(&names, true, |dir| start(dir, name))?.1)
     }
 
     /// Whether the last name of `path` is a directory itself, and not a link to one.

@@ -127,6 +127,27 @@ fn an_unlock_whose_reply_went_missing_is_no_loss() -> Test {
 }
 
 #[test]
+fn the_next_server_knows_whose_lock_the_last_gave_away() -> Test {
+    let mut rig = Rig::start(Dialect::F);
+    let client = rig.client();
+    let (file, rival) = (open(&client, "file"), open(&rig.other_client(), "file"));
+    assert!(file.try_lock(0..=9, true)?);
+    rig.proxy.close();
+    rival.lock(0..=9, true)?;
+    assert_eq!(rival.node().xattr_names().wait()?.len(), 0);
+    drop(rival);
+    rig.restart(Server::kill);
+    rig.proxy.open();
+    assert!(matches!(file.node().write_at(0, b"stale"), Err(Error::LockLost)));
+
+    let again = open(&client, "file");
+    assert!(again.try_lock(0..=9, true)?);
+    rig.restart(Server::stop);
+    again.node().write_at(0, b"fresh")?;
+    Ok(())
+}
+
+#[test]
 fn a_restart_keeps_a_lock_from_a_rival_that_is_back_first() -> Test {
     let mut rig = Rig::start(Dialect::F);
     let (file, rival) = (open(&rig.client(), "file"), open(&rig.other_client(), "file"));

@@ -1,6 +1,6 @@
 //! Requests on byte-range locks. The server never waits for a lock to become free: clients poll.
 
-use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Release, Result};
+use zf_fs::{Access, Errno, Error, LockOwner, Outcome, RangeLock, Release, Result};
 use zf_wire::consts::lock;
 use zf_wire::{Dialect, Fid, Lock, Reply, Str};
 
@@ -15,33 +15,42 @@ const MAX_CLIENT_ID_LEN: usize = 128;
 impl Session {
     pub(super) fn lock(
         &mut self,
-        call: &Call<'_>,
+        call: &mut Call<'_>,
         fid: Fid,
         kind: u8,
         flags: u32,
         range: &Lock<'_>,
     ) -> Result<Reply<'static>> {
-        let (wanted, table) = (self.range_lock(fid, kind, range)?, &call.shared().locks);
-        let state = self.fids.get_mut(fid)?;
-        if kind != lock::UNLOCK {
-            call.shared().lock_grace.admit(self.replay, state.ino, &wanted)?;
-        }
-        let result = match &mut state.mode {
-            _ if kind == lock::UNLOCK => table.unlock(state.ino, wanted.owner, wanted.first, wanted.last),
-            Mode::Open { access, may_have_locks } if *access != Access::NONE => {
-                *may_have_locks = true;
-                match self.dialect {
-                    Some(Dialect::F) if flags & lock::RECLAIM != 0 => table.reclaim(state.ino, wanted),
-                    Some(Dialect::F) => table.lock_superseding(state.ino, wanted),
-                    _ => table.lock(state.ino, wanted),
-                }
-            }
-            _ => Err(Errno::BADF.into()),
+        let (wanted, ino) = (self.range_lock(fid, kind, range)?, self.fids.get(fid)?.ino);
+        let result = match kind {
+            lock::UNLOCK => call.shared().locks.unlock(ino, wanted.owner, wanted.first, wanted.last),
+            _ => self.take_lock(call, fid, wanted, flags & lock::RECLAIM != 0),
         };
         match result {
             Err(Error::Errno(Errno::AGAIN)) if flags & lock::BLOCKING != 0 => Ok(Reply::Lock { status: lock::BLOCKED }),
             result => result.map(|()| Reply::Lock { status: lock::GRANTED }),
         }
+    }
+
+    fn take_lock(&mut self, call: &mut Call<'_>, fid: Fid, wanted: RangeLock, reclaims: bool) -> Result<()> {
+        let (state, is_ours) = (self.fids.get_mut(fid)?, self.dialect == Some(Dialect::F));
+        call.shared().lock_grace.admit(self.replay, state.ino, &wanted)?;
+        match &mut state.mode {
+            Mode::Open { access, may_have_locks } if *access != Access::NONE => *may_have_locks = true,
+            _ => return Err(Errno::BADF.into()),
+        }
+        let (ino, client_id) = (state.ino, &*wanted.client_id);
+        let has_lost = is_ours && call.view(|txn| txn.has_lost_lock(ino, client_id))?;
+        if is_ours && reclaims {
+            return if has_lost { Err(Errno::STALE.into()) } else { call.shared().locks.reclaim(ino, wanted) };
+        }
+        let losers = call.shared().locks.displaced_by(ino, &wanted)?;
+        if has_lost || !losers.is_empty() {
+            call.mutate(|txn| txn.note_lost_locks(ino, &losers, client_id).map(|()| Outcome::Done))?;
+            call.durable = true;
+        }
+        let table = &call.shared().locks;
+        if is_ours { table.lock_superseding(ino, wanted) } else { table.lock(ino, wanted) }
     }
 
     pub(super) fn getlock(&self, call: &mut Call<'_>, fid: Fid, kind: u8, range: &Lock<'_>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Advisory byte-range locks. They live in memory only: clients take theirs again when they reconnect.
 
+mod losers;
 mod news;
 mod reclaim;
 
@@ -8,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+pub(crate) use self::losers::LOSERS_XATTR;
 pub use self::news::{InheritedLocks, LockNote};
 use self::reclaim::{Grant, History};
 use crate::attrs::InodeId;

@@ -81,6 +81,15 @@ impl LockTable {
         self.lapse_if(&mut self.locks.lock(), ino, |held| held.owner == owner);
     }
 
+    /// The clients that could no longer reclaim if `wanted` were granted. Fails with EAGAIN if it would not be.
+    pub fn displaced_by(&self, ino: InodeId, wanted: &RangeLock) -> Result<Vec<Box<[u8]>>> {
+        let locks = self.locks.lock();
+        let is_rival = |other: &&RangeLock| other.client_id != wanted.client_id && other.blocks(wanted);
+        require(!locks.on(ino).iter().any(|held| is_rival(&held)), Errno::AGAIN)?;
+        let rivals = locks.history.claims.get(&ino).into_iter().flatten().filter(is_rival);
+        Ok(rivals.map(|claim| claim.client_id.clone()).collect::<foldhash::HashSet<_>>().into_iter().collect())
+    }
+
     /// Like `lock`, for a client whose id is unique: it never waits for an earlier connection of its own.
     pub fn lock_superseding(&self, ino: InodeId, wanted: RangeLock) -> Result<()> {
         let mut locks = self.locks.lock();

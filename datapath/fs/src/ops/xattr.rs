@@ -9,6 +9,7 @@ use crate::access::{Access, Credentials};
 use crate::attrs::{Attrs, InodeId, Kind, STICKY, Stat};
 use crate::change::Edit;
 use crate::error::{Errno, Result, require};
+use crate::locks::LOSERS_XATTR;
 use crate::name::Name;
 use crate::pages::Xattrs;
 use crate::txn::Txn;
@@ -38,7 +39,7 @@ impl Txn<'_> {
         self.stat(ino)?;
         let mut list = Vec::new();
         self.each_xattr(ino, |name, _| {
-            if who.is_root() || !name.starts_with(b"trusted.") {
+            if **name != *LOSERS_XATTR && (who.is_root() || !name.starts_with(b"trusted.")) {
                 list.extend(name.iter().chain(&[0]));
             }
             ControlFlow::Continue(())

@@ -95,7 +95,13 @@ impl Session {
         let state = &mut self.fids[fid];
         state.users -= 1;
         match (state.users, state.binding) {
-            (0, Binding::Unbound) => self.fids.remove(fid),
+            (0, Binding::Unbound) => {
+                // Its inode has stayed unknown, but a sync of everything must cover the change.
+                if let Some(token) = state.early_change {
+                    self.lineage.note_change_under(InodeId(u64::MAX), token);
+                }
+                self.fids.remove(fid);
+            }
             (0, _) => {
                 let clunk = self.own_call(&Request::Clunk { fid });
                 self.backlog.push_back(clunk);
@@ -108,7 +114,7 @@ impl Session {
     pub fn ino(&self, fid: Fid) -> Result<InodeId> {
         let state = &self.fids[fid];
         match &state.loss {
-            Some(loss) if state.open_flags.is_some() => Err(loss.clone()),
+            Some(loss) if state.open_flags.is_some() || state.ino.is_none() => Err(loss.clone()),
             loss => state.ino.ok_or_else(|| loss.clone().unwrap_or(Error::HandleLost)),
         }
     }
