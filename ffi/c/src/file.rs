@@ -2,11 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::ops::RangeInclusive;
 
 use libc::ssize_t;
 use parking_lot::{Mutex, MutexGuard};
-use zf_client::{Access, Errno, Lock, OpenOptions};
+use zf_client::{Access, Errno, Lock, LockOperation, OpenOptions};
 
 use crate::arguments::{Text, given, input, output, unsigned};
 use crate::attributes::Metadata;
@@ -43,19 +42,10 @@ impl File {
         }
         Ok(data.len() as ssize_t)
     }
+}
 
-    fn lock(&self, operation: c_int, range: RangeInclusive<u64>) -> Result<()> {
-        let exclusive = match operation & !libc::LOCK_NB {
-            libc::LOCK_UN => return Ok(self.file.unlock(range)?),
-            libc::LOCK_SH => false,
-            libc::LOCK_EX => true,
-            _ => return Err(Error::Invalid("the operation is not LOCK_SH, LOCK_EX or LOCK_UN")),
-        };
-        if operation & libc::LOCK_NB == 0 {
-            return Ok(self.file.lock(range, exclusive)?);
-        }
-        if self.file.try_lock(range, exclusive)? { Ok(()) } else { Err(Errno::WOULDBLOCK.into()) }
-    }
+fn lock_operation(raw: c_int) -> Result<LockOperation> {
+    LockOperation::from_raw(raw).ok_or(Error::Invalid("the operation is not LOCK_SH, LOCK_EX or LOCK_UN"))
 }
 
 fn open_options(flags: c_int, mode: u32) -> Result<OpenOptions> {
@@ -181,7 +171,7 @@ pub extern "C" fn zf_fstat(file: Option<&File>, metadata: Option<&mut MaybeUnini
 /// Takes LOCK_SH, LOCK_EX or LOCK_UN. With LOCK_NB a conflict gives EWOULDBLOCK. The lock belongs to this handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn zf_flock(file: Option<&File>, operation: c_int) -> c_int {
-    status(|| given(file, "file")?.lock(operation, Lock::FLOCK))
+    status(|| Ok(given(file, "file")?.file.flock(lock_operation(operation)?)?))
 }
 
 /// Like zf_flock(), for the byte ranges of fcntl(F_OFD_SETLK). A `len` of 0 has no end. The two kinds never conflict.
@@ -192,6 +182,6 @@ pub extern "C" fn zf_lock_range(file: Option<&File>, operation: c_int, start: i6
             0 => i64::MAX,
             _ => start.checked_add(len - 1).ok_or(Errno::OVERFLOW)?,
         };
-        given(file, "file")?.lock(operation, unsigned(start)?..=unsigned(last)?)
+        Ok(given(file, "file")?.file.lock_range(lock_operation(operation)?, unsigned(start)?..=unsigned(last)?)?)
     })
 }

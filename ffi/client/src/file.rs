@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use crate::client::Client;
@@ -41,6 +42,33 @@ impl Default for OpenOptions {
             append: false,
             permissions: 0o644,
         }
+    }
+}
+
+/// What the operation of flock(2) asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockOperation {
+    /// Unless it `waits`, a conflict gives EWOULDBLOCK.
+    Lock {
+        exclusive: bool,
+        waits: bool,
+    },
+    Unlock,
+}
+
+impl LockOperation {
+    /// Takes LOCK_SH, LOCK_EX or LOCK_UN, with or without LOCK_NB.
+    pub fn from_raw(raw: i32) -> Option<Self> {
+        use FlockOperation::*;
+        let known = [
+            (LockShared, Self::Lock { exclusive: false, waits: true }),
+            (LockExclusive, Self::Lock { exclusive: true, waits: true }),
+            (NonBlockingLockShared, Self::Lock { exclusive: false, waits: false }),
+            (NonBlockingLockExclusive, Self::Lock { exclusive: true, waits: false }),
+            (Unlock, Self::Unlock),
+            (NonBlockingUnlock, Self::Unlock),
+        ];
+        known.into_iter().find_map(|(code, operation)| (code as i32 == raw).then_some(operation))
     }
 }
 
@@ -135,6 +163,26 @@ impl File {
 
     pub fn unlock(&self, range: RangeInclusive<u64>) -> Result<()> {
         self.node.unlock(self.owner, range)
+    }
+
+    /// Like flock(2). A conversion that is not granted at once gives up the old lock, as on Linux, or else two holders
+    /// of a shared lock would wait for each other.
+    pub fn flock(&self, operation: LockOperation) -> Result<()> {
+        let LockOperation::Lock { exclusive, waits } = operation else { return self.unlock(Lock::FLOCK) };
+        if self.try_lock(Lock::FLOCK, exclusive)? {
+            return Ok(());
+        }
+        self.unlock(Lock::FLOCK)?;
+        if waits { self.lock(Lock::FLOCK, exclusive) } else { Err(Errno::WOULDBLOCK.into()) }
+    }
+
+    /// Like fcntl(F_OFD_SETLK), which keeps the old lock until the new one is granted.
+    pub fn lock_range(&self, operation: LockOperation, range: RangeInclusive<u64>) -> Result<()> {
+        match operation {
+            LockOperation::Lock { exclusive, waits: true } => self.lock(range, exclusive),
+            LockOperation::Lock { exclusive, .. } => require(self.try_lock(range, exclusive)?, Errno::WOULDBLOCK),
+            LockOperation::Unlock => self.unlock(range),
+        }
     }
 
     fn wanted(&self, range: RangeInclusive<u64>, exclusive: bool) -> Lock {

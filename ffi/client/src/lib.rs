@@ -40,7 +40,7 @@ pub use zf_wire::{StatFs, Time};
 
 pub use client::Client;
 pub use error::{Error, Result};
-pub use file::{File, OpenOptions};
+pub use file::{File, LockOperation, OpenOptions};
 pub use locks::{Lock, LockOwner};
 pub use metadata::{Changes, DirEntry, InodeId, Kind, Listing, Metadata, SetTime};
 pub use node::{Access, Allocation, Node, RenameMode, XattrMode};

@@ -1,14 +1,13 @@
 //! An open file. Its position is kept in Python, where a signal can end the wait for it.
 
 use std::ffi::c_int;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use zf_client::{Errno, File, Lock};
+use zf_client::{File, LockOperation};
 
 use crate::buffers::{Buffer, read_bytes};
 use crate::call::call;
@@ -35,19 +34,11 @@ impl Handle {
         // The clone may be the last, so it too is dropped without the GIL.
         call(py, &[&self.path], move || work(&file))
     }
+}
 
-    fn lock(&self, py: Python<'_>, operation: c_int, range: RangeInclusive<u64>) -> PyResult<()> {
-        let exclusive = match operation & !libc::LOCK_NB {
-            libc::LOCK_UN => return self.call(py, |file| file.unlock(range)),
-            libc::LOCK_SH => false,
-            libc::LOCK_EX => true,
-            _ => return Err(PyValueError::new_err("the operation is not LOCK_SH, LOCK_EX or LOCK_UN")),
-        };
-        self.call(py, |file| match operation & libc::LOCK_NB {
-            0 => file.lock(range, exclusive),
-            _ => file.try_lock(range, exclusive)?.then_some(()).ok_or(Errno::WOULDBLOCK.into()),
-        })
-    }
+fn lock_operation(raw: c_int) -> PyResult<LockOperation> {
+    LockOperation::from_raw(raw)
+        .ok_or_else(|| PyValueError::new_err("the operation is not LOCK_SH, LOCK_EX or LOCK_UN"))
 }
 
 #[pymethods]
@@ -103,13 +94,17 @@ impl Handle {
     }
 
     fn flock(&self, py: Python<'_>, operation: c_int) -> PyResult<()> {
-        self.lock(py, operation, Lock::FLOCK)
+        let operation = lock_operation(operation)?;
+        self.call(py, |file| file.flock(operation))
     }
 
     fn lockf(&self, py: Python<'_>, operation: c_int, len: i64, start: i64) -> PyResult<()> {
+        let operation = lock_operation(operation)?;
         let last = if len == 0 { Some(i64::MAX) } else { start.checked_add(len.saturating_sub(1)) };
         match last {
-            Some(last) if start >= 0 && len >= 0 => self.lock(py, operation, start as u64..=last as u64),
+            Some(last) if start >= 0 && len >= 0 => {
+                self.call(py, |file| file.lock_range(operation, start as u64..=last as u64))
+            }
             _ => Err(PyValueError::new_err("the range is negative or too large")),
         }
     }

@@ -191,3 +191,19 @@ fn a_lock_is_lost_to_a_rival_that_has_restored_it_and_after_a_server_that_we_mis
     assert!(matches!(locked.metadata(), Err(Error::LockLost)) && plain.metadata().is_ok());
     Ok(())
 }
+
+#[test]
+fn two_holders_of_a_shared_flock_can_both_convert_it() -> crate::support::Test {
+    let (_site, server) = crate::support::start();
+    let create = || zf_client::Client::connect(server.address())?.create("file");
+    let (first, second) = (create()?, create()?);
+    let lock = |exclusive, waits| zf_client::LockOperation::Lock { exclusive, waits };
+    // Asking for what is held already keeps it.
+    [&first, &second, &first].into_iter().try_for_each(|file| file.flock(lock(false, false)))?;
+    let waiter = std::thread::spawn(move || first.flock(lock(true, true)));
+    crate::support::eventually("one of them has the lock", || {
+        second.flock(lock(true, false)).is_ok() || waiter.is_finished()
+    });
+    drop(second);
+    Ok(waiter.join().unwrap()?)
+}
