@@ -60,9 +60,12 @@ pub fn import(args: ImportArgs) -> anyhow::Result<()> {
     outcome?;
 
     let (directories, seconds) = (progress.directories.get(), bar.elapsed().as_secs_f64());
-    let checks = if no_verify { "Synced" } else { "Verified and synced" };
-    writeln!(io::stdout(), "{checks} in {seconds:.1} s. Directories: {directories}. Files: {}.", counts(&progress))?;
-    let problems = progress.problems.get();
+    let (problems, verified, removed) = (progress.problems.get(), progress.verified.get(), progress.removed.get());
+    let (state, files) = (if problems == 0 { "Synced in" } else { "Incomplete after" }, counts(&progress));
+    writeln!(
+        io::stdout(),
+        "{state} {seconds:.1} s. Directories: {directories}. Files: {files}. Read back: {verified}. Removed: {removed}."
+    )?;
     ensure!(problems == 0, "not everything was imported; problems listed above: {problems}");
     Ok(())
 }

@@ -205,7 +205,7 @@ fn a_second_run_follows_what_has_changed() -> Test {
     import(source.path(), &server, &[]).unwrap();
 
     assert_eq!(["same", "chmod"].map(|name| client.metadata(name).unwrap().ino), before);
-    assert_eq!((client.read("edited")?, client.read("removed")?), (b"new".into(), b"old".into()));
+    assert!(client.read("edited")? == b"new" && client.metadata("removed").is_err());
     assert_eq!((client.metadata("chmod")?.permissions(), client.metadata("split")?.nlink), (0o500, 1));
     assert!(client.metadata("now-dir")?.is_dir());
     Ok(())
@@ -233,6 +233,91 @@ fn what_others_wrote_is_kept_and_reported() -> Test {
     for (name, data) in [("theirs\x1b[2J", "theirs"), ("edited", "theirs"), ("fine", "source")] {
         assert_eq!(client.read(name)?, data.as_bytes());
     }
+    Ok(())
+}
+
+#[test]
+fn what_the_source_has_lost_is_removed_unless_somebody_has_touched_it() -> Test {
+    let files = ["db", "db-wal", "edited", "chmod", "moved"].map(|name| (name, &b"old"[..]));
+    let ((_site, server), source) = (start(), directory_with(&files)?);
+    let (path, client) = (|name| source.path().join(name), connect(&server));
+    ["gone/deep", "shared", "merged", "emptied"].into_iter().try_for_each(|name| fs::create_dir_all(path(name)))?;
+    for name in ["gone/deep/link", "shared/link", "merged/link", "emptied/link"] {
+        fs::hard_link(path("db"), path(name))?;
+    }
+    client.create_dir("merged", 0o755)?;
+    import(source.path(), &server, &[]).unwrap();
+    ["edited", "theirs", "shared/theirs"].into_iter().try_for_each(|name| client.write(name, "new"))?;
+    client.change("chmod", &Changes { permissions: Some(0o501), ..Changes::default() })?;
+    client.rename("moved", "renamed")?;
+    for name in ["db-wal", "edited", "chmod", "moved", "emptied/link"] {
+        fs::remove_file(path(name))?;
+    }
+    ["gone", "shared", "merged"].into_iter().try_for_each(|name| fs::remove_dir_all(path(name)))?;
+
+    let text = import(source.path(), &server, &[]).unwrap_err();
+    assert_says(text, &[r#""./edited": the source no"#, r#""./chmod": the source no"#, "Removed: 7", "above: 2"]);
+    assert_eq!(names(&client, "/"), ["chmod", "db", "edited", "emptied", "merged", "renamed", "shared", "theirs"]);
+    assert_eq!((names(&client, "shared"), client.metadata("db")?.nlink), (vec!["theirs".into()], 1));
+    Ok(())
+}
+
+#[test]
+fn nothing_is_removed_for_what_may_be_an_empty_mount_point() -> Test {
+    let ((_site, server), source) = (start(), TempDir::new()?);
+    let (path, client) = (|name| source.path().join(name), connect(&server));
+    fs::create_dir_all(path("top/below"))?;
+    fs::write(path("top/below/file"), "data")?;
+    import(path("top"), &server, &[]).unwrap();
+    for (dir, away, words) in [("top/below", "one", r#""./below": it is empty"#), ("top", "two", r#"".": it is empty"#)]
+    {
+        fs::rename(path(dir), path(away)).and_then(|()| fs::create_dir(path(dir)))?;
+        assert_says(import(path("top"), &server, &[]).unwrap_err(), &[words]);
+        assert_eq!(client.read("below/file")?, b"data");
+    }
+    Ok(())
+}
+
+/// A store through `mmap` leaves the same state: two sides that differ, with all times as they were.
+#[test]
+fn a_file_that_was_copied_just_after_a_change_is_compared_by_the_next_run() -> Test {
+    let ((_site, server), source) = (start(), directory_with(&[("file", b"one")])?);
+    import(source.path(), &server, &[]).unwrap();
+    let client = connect(&server);
+    let mtime = Some(SetTime::To(client.metadata("file")?.mtime));
+    client.write("file", "two")?;
+    client.change("file", &Changes { mtime, ..Changes::default() })?;
+    assert_says(import(source.path(), &server, &[]).unwrap_err(), &[r#""./file": not copied"#]);
+    Ok(())
+}
+
+#[test]
+fn the_summary_claims_only_what_was_done() -> Test {
+    let ((_site, server), source) = (start(), directory_with(&[("file", b"data")])?);
+    for (flags, words) in
+        [(&[][..], "Read back: 1"), (&[], "Read back: 0"), (&["--no-verify", "--to", "b"], "Read back: 0")]
+    {
+        assert_says(import(source.path(), &server, flags).unwrap(), &["Synced", words]);
+    }
+    connect(&server).write("file", "theirs")?;
+    let text = import(source.path(), &server, &[]).unwrap_err();
+    assert!(text.contains("Incomplete") && !text.contains("Synced"), "{text}");
+    Ok(())
+}
+
+#[test]
+fn a_new_destination_is_private_until_it_is_done() -> Test {
+    let ((_site, server), source) = (start(), directory_with(&[("large", &noise(5, 2 * MIB))])?);
+    fs::set_permissions(source.path(), fs::Permissions::from_mode(0o751))?;
+    let (valve, client) = (Valve::new(), connect(&server));
+    let modes = || ["/a", "/a/b"].map(|path| client.metadata(path).unwrap().permissions());
+    valve.allow(server.address(), MIB);
+    let held = spawn(source.path(), &valve.address, &["--to", "/a/b"]);
+    valve.until_shut();
+    let meanwhile = modes();
+    valve.allow(server.address(), usize::MAX);
+    finish(held).unwrap();
+    assert_eq!((meanwhile, modes()), ([0o755, 0o700], [0o755, 0o751]));
     Ok(())
 }
 

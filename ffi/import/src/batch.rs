@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use zf_client::{Errno, Error, InodeId};
+use zf_client::{Errno, Error, InodeId, Pending, XattrMode};
 
 use crate::contents::{self, Contents};
 use crate::copy::named;
@@ -14,7 +14,7 @@ use crate::inode::Found;
 use crate::links::Turn;
 use crate::plan::{Existing, Plan};
 use crate::progress::{Counter, Progress};
-use crate::stamp::Stamp;
+use crate::stamp::Place;
 use crate::{Import, attributes, walk};
 
 const MOST_ENTRIES: usize = 64;
@@ -30,6 +30,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// For the stamp of a file with so many names.
+    pub fn place(&self, nlink: u64) -> Result<Option<Place>> {
+        (nlink <= 1).then(|| Place::new(&self.dir.target, &self.name)).transpose()
+    }
+
     pub fn pass(&self, progress: &Progress, len: u64) {
         let left = self.bytes_left.get();
         self.bytes_left.set(left.saturating_sub(len));
@@ -47,6 +52,12 @@ struct Job {
     entry: Entry,
     source: Found,
     existing: Option<Existing>,
+}
+
+impl Job {
+    fn taken(&self) -> &Existing {
+        self.existing.as_ref().expect("only taken names are compared")
+    }
 }
 
 impl Import<'_> {
@@ -76,6 +87,7 @@ impl Import<'_> {
                         self.finish(entry, outcome);
                     }
                     Some((entry, Turn::Changed)) => self.finish(entry, Err(Problem::Changed)),
+                    Some((entry, Turn::Failed)) => self.finish(entry, Err(Problem::OtherName)),
                     None => {}
                 },
             }
@@ -87,7 +99,7 @@ impl Import<'_> {
         match existing {
             Some(existing) if existing.metadata.ino == copy => return Ok(&self.progress.unchanged),
             Some(existing) => {
-                self.require_ours(&existing)?;
+                self.require_ours(&existing, &entry.dir.source)?;
                 let name = self.staging.new_name();
                 named(self.staging.dir.link(&name, &self.node(copy)))?;
                 named(self.publish(&name, entry, Some(&existing))?)?;
@@ -99,38 +111,50 @@ impl Import<'_> {
 
     /// Returns the jobs whose existing entry is to be replaced.
     fn compare(&self, jobs: Vec<Job>) -> Vec<Job> {
-        let request = |job: Job| {
-            let stamp = job.existing.as_ref().map(|existing| self.request_stamp(existing));
-            (stamp, job.source.inode.xattrs(), job)
-        };
-        let (requests, mut outdated): (Vec<_>, _) = (jobs.into_iter().map(request).collect(), Vec::new());
-        for (stamp, xattrs, job) in requests {
-            let (existing, stamp) = job.existing.as_ref().zip(stamp).expect("only taken names are compared");
-            let outcome = stamp().map_err(Problem::Destination).and_then(|stamp| {
-                let counter = match self.plan(&job.source, existing, stamp)? {
-                    Plan::Replace => return Ok(None),
-                    Plan::Keep => &self.progress.unchanged,
-                    Plan::SetAttributes(digest) => self.update(&job.source, existing, digest)?,
-                };
-                // They are still missing, so no run may end as if all were well.
-                self.report_all(&job.entry, contents::storable(xattrs().map_err(Problem::Source)?).1);
-                Ok(Some((existing.metadata.ino, counter)))
-            });
-            match outcome.transpose() {
-                Some(outcome) => self.settle(job, outcome),
-                None => outdated.push(job),
-            }
+        let request = |job: Job| ((self.request_stamp(job.taken()), job.source.inode.xattrs()), job);
+        let jobs = self.step(jobs.into_iter().map(request).collect(), |job, (stamp, xattrs)| {
+            let stamp = stamp().map_err(Problem::Destination)?.filter(|stamp| stamp.is_from(&job.source));
+            Ok((self.start_reading(&job.source, job.taken(), stamp.as_ref())?, stamp, xattrs))
+        });
+        let jobs = self.step(jobs, |job, (reading, stamp, xattrs)| {
+            Ok((reading.map(|reading| reading.finish(&job.source)).transpose()?, stamp, xattrs))
+        });
+        let jobs = self.step(jobs, |job, (digests, stamp, xattrs)| {
+            let plan = digests.map_or(Ok(Plan::Keep), |digests| self.plan(&job.source, job.taken(), stamp, digests))?;
+            let (counter, stamped) = match plan {
+                Plan::Replace => return Ok(None),
+                Plan::Keep => (&self.progress.unchanged, None),
+                Plan::Restamp(digest) => (&self.progress.unchanged, Some(self.restamp(job, digest)?)),
+                Plan::SetAttributes(digest) => (&self.progress.updated, Some(self.update(job, digest)?)),
+            };
+            // They are still missing, so no run may end as if all were well.
+            self.report_all(&job.entry, contents::storable(xattrs().map_err(Problem::Source)?).1);
+            Ok(Some((counter, stamped)))
+        });
+        let mut outdated = Vec::new();
+        for (kept, job) in jobs {
+            let Some((counter, stamped)) = kept else {
+                outdated.push(job);
+                continue;
+            };
+            let (ino, stamped) = (job.taken().metadata.ino, stamped.map_or(Ok(()), Pending::wait));
+            self.settle(job, stamped.map(|()| (ino, counter)).map_err(Problem::of_xattr));
         }
         outdated
     }
 
-    fn update(&self, source: &Found, existing: &Existing, digest: contents::Digest) -> Result<&Counter> {
+    fn update(&self, job: &Job, digest: contents::Digest) -> Result<Pending<()>> {
+        let wanted = &job.source.metadata;
         // The size is right, and setting it could cut off what somebody has just appended.
-        let changes = zf_client::Changes { size: None, ..attributes::changes(&source.metadata) };
-        attributes::verify(&source.metadata, &existing.node.change(&changes).wait().map_err(Problem::Destination)?)?;
-        let stamp = Stamp::new(self.origin, existing.metadata.ino, &source.metadata, digest);
-        stamp.write(&existing.node).wait().map_err(Problem::Destination)?;
-        Ok(&self.progress.updated)
+        let changes = zf_client::Changes { size: None, ..attributes::changes(wanted) };
+        attributes::verify(wanted, &job.taken().node.change(&changes).wait().map_err(Problem::Destination)?)?;
+        self.restamp(job, digest)
+    }
+
+    fn restamp(&self, job: &Job, digest: contents::Digest) -> Result<Pending<()>> {
+        let Existing { node, metadata } = job.taken();
+        let place = job.entry.place(job.source.metadata.nlink.max(metadata.nlink))?;
+        Ok(self.new_stamp(metadata.ino, place, &job.source, digest).write(node, XattrMode::Either))
     }
 
     fn copy(&self, jobs: Vec<Job>) {
@@ -142,13 +166,13 @@ impl Import<'_> {
         });
         let jobs = self.step(jobs, |job, (mut part, afterwards)| {
             attributes::require_steady(&job.source.metadata, afterwards())?;
-            self.stamp(&mut part).map(|()| part)
+            self.stamp(&mut part, &job.entry, &job.source).map(|()| part)
         });
         let jobs = self.step(jobs, |_, mut part| part.sync().map(|()| part));
         let jobs = self
             .step(jobs, |_, mut part| part.wait().map(|()| (self.settings.verifies.then(|| part.read_back()), part)));
         let jobs = self.step(jobs, |job, (read, part)| {
-            read.map_or(Ok(()), |read| part.verify(read))?;
+            read.map_or(Ok(()), |read| part.verify(read).map(|()| self.progress.verified.add(1)))?;
             Ok((part.ino()?, self.publish(part.name(), &job.entry, job.existing.as_ref())?))
         });
         for ((ino, renamed), job) in jobs {
@@ -169,7 +193,13 @@ impl Import<'_> {
     }
 
     fn settle(&self, job: Job, outcome: Result<(InodeId, &Counter)>) {
-        let other_names = self.links.settle(&job.source, outcome.as_ref().ok().map(|&(copy, _)| copy));
+        let turn = match outcome {
+            Ok((copy, _)) => Turn::LinkTo(copy),
+            // That concerns this name alone.
+            Err(Problem::Conflict) => Turn::First,
+            Err(_) => Turn::Failed,
+        };
+        let other_names = self.links.settle(&job.source, turn);
         self.tasks.extend(walk::batches(other_names));
         self.finish(job.entry, outcome.map(|(_, counter)| counter));
     }

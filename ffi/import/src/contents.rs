@@ -12,8 +12,8 @@ use crate::error::Problem;
 use crate::inode::{BLOCK_LEN, Found, Later, Pieces, Xattrs};
 use crate::stamp;
 
-/// Equal for equal contents, wherever their holes are.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Equal for equal contents, wherever their holes are. No contents have the default.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Digest([u8; 32]);
 
 /// Contents that are being read. Whatever `next_run` has given is in the digest.

@@ -11,9 +11,13 @@ use crate::attributes;
 use crate::batch::Entry;
 use crate::contents::{Contents, Digest};
 use crate::error::{Problem, Result};
-use crate::inode::{self, Found, Later, PIECES_IN_FLIGHT};
+use crate::inode::{self, Found, Later};
 use crate::plan::Existing;
-use crate::stamp::Stamp;
+
+/// The bytes of one file that are written and not yet answered.
+const MOST_IN_FLIGHT: usize = 4 << 20;
+/// What a shorter write counts as, which bounds the number of requests.
+const LEAST_WRITE_LEN: usize = 16 << 10;
 
 /// A copy in the staging directory. One that is given up stays there until the run ends.
 pub(crate) struct Part {
@@ -22,27 +26,34 @@ pub(crate) struct Part {
     source: Metadata,
     digest: Digest,
     /// Its changes that are under way, oldest first, so that the first failure is the cause of any others.
-    changes: VecDeque<Later<()>>,
+    changes: VecDeque<Change>,
 }
+
+/// Calling it waits for the answer.
+type Change = Box<dyn FnOnce() -> Result<()>>;
 
 pub(crate) struct ReadBack {
     metadata: Pending<Metadata>,
     contents: Later<Contents>,
 }
 
-fn done<T: 'static>(pending: Pending<T>) -> Later<()> {
-    Box::new(|| pending.wait().map(drop))
+fn done<T: 'static>(pending: Pending<T>) -> Change {
+    Box::new(|| pending.wait().map(drop).map_err(Problem::Destination))
 }
 
-fn wait_until_left(changes: &mut VecDeque<Later<()>>, left: usize) -> Result<()> {
-    changes.drain(..changes.len().saturating_sub(left)).try_for_each(|change| change()).map_err(Problem::Destination)
+fn xattr_set(pending: Pending<()>) -> Change {
+    Box::new(|| pending.wait().map_err(Problem::of_xattr))
+}
+
+fn wait_until_left(changes: &mut VecDeque<Change>, left: usize) -> Result<()> {
+    changes.drain(..changes.len().saturating_sub(left)).try_for_each(|change| change())
 }
 
 impl Import<'_> {
     pub fn write_part(&self, entry: &Entry, source: &Found, mut contents: Contents) -> Result<Part> {
         let (name, source, mut changes) = (self.staging.new_name(), source.metadata, VecDeque::new());
         let node = self.create(&name, &source, &contents.link_target, &mut changes)?;
-        let mut reached = 0;
+        let (mut reached, mut write_lens, mut in_flight) = (0, VecDeque::new(), 0);
         while let Some((offset, data)) = contents.next_run().map_err(Problem::Source)? {
             if self.has_stopped() {
                 return Err(Problem::Destination(Error::Interrupted));
@@ -50,16 +61,22 @@ impl Import<'_> {
             let end = offset + data.len() as u64;
             entry.pass(self.progress, end - std::mem::replace(&mut reached, end));
             self.progress.written_bytes.add(data.len() as u64);
+            let len = data.len().max(LEAST_WRITE_LEN);
             changes.push_back(done(node.write(offset, data)));
-            wait_until_left(&mut changes, PIECES_IN_FLIGHT)?;
+            write_lens.push_back(len);
+            in_flight += len;
+            while in_flight > MOST_IN_FLIGHT {
+                in_flight -= write_lens.pop_front().expect("they add up to `in_flight`");
+                wait_until_left(&mut changes, write_lens.len())?;
+            }
         }
         let xattrs = contents.xattrs.iter();
-        changes.extend(xattrs.map(|(name, value)| done(node.set_xattr(name, value, XattrMode::Either))));
+        changes.extend(xattrs.map(|(name, value)| xattr_set(node.set_xattr(name, value, XattrMode::Either))));
         changes.push_back(done(node.change(&attributes::changes(&source))));
         Ok(Part { name, node, source, digest: contents.digest().map_err(Problem::Source)?, changes })
     }
 
-    fn create(&self, name: &OsStr, like: &Metadata, target: &OsStr, changes: &mut VecDeque<Later<()>>) -> Result<Node> {
+    fn create(&self, name: &OsStr, like: &Metadata, target: &OsStr, changes: &mut VecDeque<Change>) -> Result<Node> {
         let dir = &self.staging.dir;
         let made = match like.kind() {
             Kind::RegularFile => {
@@ -77,10 +94,10 @@ impl Import<'_> {
         self.destination.node(ino, self.destination.root().identity().clone())
     }
 
-    pub fn stamp(&self, part: &mut Part) -> Result<()> {
+    pub fn stamp(&self, part: &mut Part, entry: &Entry, source: &Found) -> Result<()> {
         wait_until_left(&mut part.changes, 0)?;
-        let stamp = Stamp::new(self.origin, part.ino()?, &part.source, part.digest);
-        part.changes.push_back(done(stamp.write(&part.node)));
+        let stamp = self.new_stamp(part.ino()?, entry.place(source.metadata.nlink)?, source, part.digest);
+        part.changes.push_back(xattr_set(stamp.write(&part.node, XattrMode::Either)));
         Ok(())
     }
 

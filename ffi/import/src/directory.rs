@@ -4,16 +4,18 @@ use std::ffi::{OsStr, OsString};
 use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use zf_client::{Node, XattrMode};
+use zf_client::{Errno, Error, InodeId, Node, XattrMode};
 
 use crate::batch::{Entry, as_listed};
-use crate::contents::Contents;
+use crate::contents::{Contents, Digest};
 use crate::copy::named;
 use crate::error::{Problem, Result};
 use crate::inode::{Found, Later};
 use crate::plan::Existing;
-use crate::stamp::Stamp;
+use crate::progress::Counter;
+use crate::stamp::Place;
 use crate::{Import, attributes};
 
 /// Whatever is unfinished inside it holds a reference, and gives that up through `Import::release`.
@@ -22,13 +24,35 @@ pub(crate) struct Directory {
     pub target: Node,
     /// Whether this run made the target, so that there is nothing to look for in it.
     is_new: bool,
+    /// Whether the source has been listed to its end.
+    pub is_listed: AtomicBool,
+    pub listed_names: Counter,
     /// Its parent, and its name there.
     place: Option<(Arc<Directory>, OsString)>,
 }
 
 impl Directory {
     pub fn top(source: Found, target: Node) -> Self {
-        Self { source, target, is_new: false, place: None }
+        Self::new(source, target, false, None)
+    }
+
+    fn new(source: Found, target: Node, is_new: bool, place: Option<(Arc<Self>, OsString)>) -> Self {
+        Self { source, target, is_new, is_listed: false.into(), listed_names: Counter::default(), place }
+    }
+
+    pub fn has_entries(&self) -> bool {
+        self.listed_names.get() > 0
+    }
+
+    pub fn copy(&self) -> Result<Existing> {
+        Ok(Existing {
+            node: self.target.clone(),
+            metadata: self.target.metadata().wait().map_err(Problem::Destination)?,
+        })
+    }
+
+    fn stamped_place(&self) -> Result<Option<Place>> {
+        self.place.as_ref().map(|(parent, name)| Place::new(&parent.target, name)).transpose()
     }
 
     pub fn is_top(&self) -> bool {
@@ -54,10 +78,10 @@ impl Import<'_> {
         let place = Some((parent.clone(), name.clone()));
         match existing().map_err(Problem::Destination)? {
             Some(found) if found.metadata.is_dir() => {
-                return Ok(Directory { source, target: found.node, is_new: false, place });
+                return self.mark(Directory::new(source, found.node, false, place), found.metadata.ino);
             }
             Some(found) => {
-                self.require_ours(&found)?;
+                self.require_ours(&found, &parent.source)?;
                 found.require_in_place(&parent.target, name)?;
                 parent.target.unlink(name).wait().map_err(Problem::Destination)?;
             }
@@ -65,7 +89,17 @@ impl Import<'_> {
         }
         // Nobody else may look inside until it has the source's owner and mode.
         let made = named(parent.target.mkdir(name, 0o700))?;
-        Ok(Directory { source, target: self.node(made.ino), is_new: true, place })
+        self.mark(Directory::new(source, self.node(made.ino), true, place), made.ino)
+    }
+
+    /// Stamps a directory that has no stamp, so that a later run looks into it even if the source has lost it.
+    fn mark(&self, dir: Directory, ino: InodeId) -> Result<Directory> {
+        let mut stamp = self.new_stamp(ino, dir.stamped_place()?, &dir.source, Digest::default());
+        stamp.is_made = dir.is_new;
+        match stamp.write(&dir.target, XattrMode::Create).wait() {
+            Ok(()) | Err(Error::Os(Errno::EXIST)) => Ok(dir),
+            Err(cause) => Err(Problem::of_xattr(cause)),
+        }
     }
 
     /// Finishes the directory if this was the last reference, and so on upwards. A loop does it, as a tree has any depth.
@@ -83,12 +117,12 @@ impl Import<'_> {
     }
 
     fn finish_directory(&self, dir: &Directory) -> Result<()> {
+        if !dir.is_new && dir.is_listed.load(Relaxed) {
+            self.prune(dir)?;
+        }
         let wanted = &dir.source.metadata;
         let (contents, afterwards) = (Contents::request(&dir.source), dir.source.inode.metadata());
-        let copy = Existing {
-            node: dir.target.clone(),
-            metadata: dir.target.metadata().wait().map_err(Problem::Destination)?,
-        };
+        let copy = dir.copy()?;
         if dir.is_new || attributes::difference(wanted, &copy.metadata).is_some() {
             let changed = copy.node.change(&attributes::changes(wanted)).wait();
             attributes::verify(wanted, &changed.map_err(Problem::Destination)?)?;
@@ -108,7 +142,7 @@ impl Import<'_> {
         let (found, stamp) = (found().map_err(Problem::Destination)?, stamp().map_err(Problem::Destination)?);
         let (old, new) = (found.xattrs.clone(), wanted.xattrs.clone());
         let old_digest = found.digest().map_err(Problem::Destination)?;
-        let are_ours = old.is_empty() || stamp.is_some_and(|stamp| stamp.digest == old_digest);
+        let are_ours = old.is_empty() || stamp.as_ref().is_some_and(|stamp| stamp.digest == old_digest);
         if old == new {
             return Ok(());
         }
@@ -123,9 +157,11 @@ impl Import<'_> {
         let digest = wanted.digest().map_err(Problem::Source)?;
         if are_ours {
             changes.extend(old.keys().filter(|&name| !new.contains_key(name)).map(|name| copy.node.remove_xattr(name)));
-            changes.push(Stamp::new(self.origin, copy.metadata.ino, &dir.source.metadata, digest).write(&copy.node));
+            let mut renewed = self.new_stamp(copy.metadata.ino, dir.stamped_place()?, &dir.source, digest);
+            renewed.is_made = stamp.is_some_and(|stamp| stamp.is_made);
+            changes.push(renewed.write(&copy.node, XattrMode::Either));
         }
-        changes.into_iter().try_for_each(|change| change.wait()).map_err(Problem::Destination)?;
+        changes.into_iter().try_for_each(|change| change.wait()).map_err(Problem::of_xattr)?;
         let differs = are_ours && self.settings.verifies && copy.digest()? != digest;
         if differs { Err(Problem::Mismatch("extended attributes")) } else { Ok(()) }
     }

@@ -70,7 +70,10 @@ pub(crate) fn make_target(client: &Client, to: &Path, source: &Metadata) -> Resu
     }
     match directory(client, to) {
         Err(zf_client::Error::Os(Errno::NOENT)) => {
-            client.create_dir_all(to, 0o755).and_then(|()| directory(client, to))
+            // Nobody else may look inside until it has the source's owner and mode.
+            let parents = to.parent().filter(|above| !above.as_os_str().is_empty());
+            let parents = parents.map_or(Ok(()), |above| client.create_dir_all(above, 0o755));
+            parents.and_then(|()| client.create_dir_all(to, 0o700)).and_then(|()| directory(client, to))
         }
         found => found,
     }

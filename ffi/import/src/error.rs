@@ -41,6 +41,16 @@ pub enum Problem {
     Changed,
     #[error("not copied: the destination has something else of this name, which is kept; move that away to import it")]
     Conflict,
+    #[error("the source no longer has it, but its copy has been edited and is kept")]
+    Edited,
+    #[error("it is empty or on another filesystem now, so the copies of what it held are kept; is it mounted?")]
+    MountPoint,
+    #[error("not copied: it is another name of a file that could not be copied")]
+    OtherName,
+    #[error(
+        "the destination has no room for its extended attributes; an inode holds 1 MiB of values and 64 KiB of names"
+    )]
+    XattrsTooLarge,
     #[error("not copied: the import needs this name for itself")]
     Reserved,
     #[error("its copy did not read back with the same {0}")]
@@ -54,6 +64,11 @@ pub enum Problem {
 }
 
 impl Problem {
+    /// For a failure to set an extended attribute, where ENOSPC need not mean that the filesystem is full.
+    pub(crate) fn of_xattr(cause: Cause) -> Self {
+        if matches!(cause, Cause::Os(Errno::NOSPC)) { Self::XattrsTooLarge } else { Self::Destination(cause) }
+    }
+
     /// The end of the run, if other entries would fare no better.
     pub(crate) fn ending(&self) -> Option<Error> {
         match self {

@@ -2,7 +2,7 @@
 //!
 //! It keeps no state but what is in the destination, and relies on two rules. A file gets its name only once it is whole
 //! and durable (`staging.rs`), so a run may end at any moment. And only a file whose stamp shows that it is still as an
-//! import wrote it is ever replaced (`stamp.rs`).
+//! import wrote it is ever replaced or removed (`stamp.rs`).
 //!
 //! Workers share a stack of tasks (`walk.rs`). Each takes files in batches (`batch.rs`), a step at a time for the whole
 //! batch, so that they share round trips and syncs.
@@ -18,6 +18,7 @@ mod inode;
 mod links;
 mod plan;
 mod progress;
+mod prune;
 mod queue;
 mod staging;
 mod stamp;
@@ -26,6 +27,7 @@ mod walk;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::SystemTime;
 
 use zf_client::Client;
 
@@ -59,6 +61,8 @@ struct Import<'a> {
     destination: Client,
     staging: Staging,
     origin: Origin,
+    /// Before anything was read.
+    began: SystemTime,
     links: Links<batch::Entry>,
     tasks: Queue<Task>,
     /// Why the run is ending early.
@@ -70,9 +74,11 @@ pub fn import(settings: &Settings, progress: &Progress, reporter: Reporter<'_>) 
     let (source, origin) = settings.source.open(&settings.from)?;
     let destination = ends::connect_destination(&settings.targets)?;
     let target = ends::make_target(&destination, &settings.to, &source.metadata)?;
+    let origin = origin.copied_to(target.ino().map_err(Error::Stopped)?);
     let staging = Staging::claim(&destination, &settings.to)?;
     let (links, tasks, failure) = Default::default();
-    let import = Import { settings, progress, reporter, destination, staging, origin, links, tasks, failure };
+    let began = SystemTime::now();
+    let import = Import { settings, progress, reporter, destination, staging, origin, began, links, tasks, failure };
 
     let top = import.walk(source, target);
     let cleared = import.staging.remove();

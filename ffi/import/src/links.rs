@@ -16,17 +16,21 @@ pub(crate) struct Links<N>(Mutex<HashMap<(u64, InodeId), File<N>>>);
 struct File<N> {
     ctime: Time,
     names_left: u64,
-    copy: Option<InodeId>,
+    /// What the other names get, once the first has been settled.
+    turn: Option<Turn>,
     /// The names that were met while the copy was under way.
     waiting: Vec<N>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Turn {
     /// The caller is to `settle` the file.
     First,
     LinkTo(InodeId),
     /// This is not the file that was copied, or no longer.
     Changed,
+    /// It could not be copied, for a reason that holds for all its names.
+    Failed,
 }
 
 impl<N> Default for Links<N> {
@@ -42,13 +46,13 @@ impl<N> Links<N> {
         match self.0.lock().entry((source.device, source.metadata.ino)) {
             Entry::Vacant(_) if nlink <= 1 => Some((name, Turn::First)),
             Entry::Vacant(slot) => {
-                slot.insert(File { ctime, names_left: nlink - 1, copy: None, waiting: Vec::new() });
+                slot.insert(File { ctime, names_left: nlink - 1, turn: None, waiting: Vec::new() });
                 Some((name, Turn::First))
             }
             Entry::Occupied(slot) if slot.get().ctime != ctime => Some((name, Turn::Changed)),
             Entry::Occupied(mut slot) => {
                 let file = slot.get_mut();
-                let Some(copy) = file.copy else {
+                let Some(turn) = file.turn else {
                     file.waiting.push(name);
                     return None;
                 };
@@ -56,21 +60,21 @@ impl<N> Links<N> {
                 if file.names_left == 0 {
                     slot.remove();
                 }
-                Some((name, Turn::LinkTo(copy)))
+                Some((name, turn))
             }
         }
     }
 
-    /// Returns the names that are to be claimed again. If there is no copy, the next of them becomes the first.
-    pub fn settle(&self, source: &Found, copy: Option<InodeId>) -> Vec<N> {
+    /// Returns the names that are to be claimed again. They get `turn`, and `First` goes to only one of them.
+    pub fn settle(&self, source: &Found, turn: Turn) -> Vec<N> {
         let mut files = self.0.lock();
         match files.entry((source.device, source.metadata.ino)) {
-            Entry::Occupied(mut slot) if slot.get().ctime == source.metadata.ctime => match copy {
-                Some(_) => {
-                    slot.get_mut().copy = copy;
+            Entry::Occupied(mut slot) if slot.get().ctime == source.metadata.ctime => match turn {
+                Turn::First => slot.remove().waiting,
+                _ => {
+                    slot.get_mut().turn = Some(turn);
                     std::mem::take(&mut slot.get_mut().waiting)
                 }
-                None => slot.remove().waiting,
             },
             _ => Vec::new(),
         }

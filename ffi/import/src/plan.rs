@@ -21,7 +21,30 @@ pub(crate) enum Plan {
     Keep,
     /// The contents are right, and have this digest.
     SetAttributes(Digest),
+    /// All is right, and the stamp can now vouch for that.
+    Restamp(Digest),
     Replace,
+}
+
+/// The contents of both sides, which have been asked for.
+pub(crate) struct Reading {
+    copy: Later<Contents>,
+    /// None if they cannot be equal.
+    source: Option<Later<Contents>>,
+}
+
+pub(crate) struct Digests {
+    copy: Digest,
+    /// With the source's attributes once it had been read.
+    source: Option<(Digest, Later<Metadata>)>,
+}
+
+impl Reading {
+    pub fn finish(self, source: &Found) -> Result<Digests> {
+        let copy = (self.copy)().and_then(Contents::digest).map_err(Problem::Destination)?;
+        let digest = self.source.map(|read| read().and_then(Contents::digest)).transpose().map_err(Problem::Source)?;
+        Ok(Digests { copy, source: digest.map(|digest| (digest, source.inode.metadata())) })
+    }
 }
 
 impl Existing {
@@ -55,30 +78,46 @@ impl Import<'_> {
     }
 
     /// Checks that nothing would be lost with it but what an import from this source wrote.
-    pub fn require_ours(&self, existing: &Existing) -> Result<()> {
+    pub fn require_ours(&self, existing: &Existing, source_dir: &Found) -> Result<()> {
         match self.request_stamp(existing)().map_err(Problem::Destination)? {
-            Some(stamp) if !existing.metadata.is_dir() && stamp.digest == existing.digest()? => Ok(()),
+            Some(stamp)
+                if stamp.is_from(source_dir) && !existing.metadata.is_dir() && stamp.digest == existing.digest()? =>
+            {
+                Ok(())
+            }
             _ => Err(Problem::Conflict),
         }
     }
 
-    /// For a source that is not a directory.
-    pub fn plan(&self, source: &Found, existing: &Existing, stamp: Option<Stamp>) -> Result<Plan> {
+    /// For a source that is not a directory. Nothing is read if the stamp shows that the copy is right.
+    pub fn start_reading(&self, source: &Found, existing: &Existing, stamp: Option<&Stamp>) -> Result<Option<Reading>> {
         let (wanted, found) = (&source.metadata, &existing.metadata);
         let looks_same = attributes::difference(wanted, found).is_none();
-        if looks_same && !self.settings.compares && stamp.as_ref().is_some_and(|stamp| stamp.is_current(wanted)) {
-            return Ok(Plan::Keep);
+        if looks_same
+            && !self.settings.compares
+            && stamp.is_some_and(|stamp| stamp.is_settled && stamp.is_current(wanted))
+        {
+            return Ok(None);
         }
         if found.is_dir() || (stamp.is_none() && !looks_same) {
             return Err(Problem::Conflict);
         }
-
-        let digest = existing.digest()?;
         let may_be_equal =
             wanted.kind() == found.kind() && (wanted.kind() != Kind::RegularFile || wanted.size == found.size);
-        let is_equal = may_be_equal && digest == source_digest(source)?;
+        Ok(Some(Reading { copy: existing.contents(), source: may_be_equal.then(|| Contents::request(source)) }))
+    }
+
+    pub fn plan(&self, source: &Found, existing: &Existing, stamp: Option<Stamp>, digests: Digests) -> Result<Plan> {
+        let (wanted, found, digest) = (&source.metadata, &existing.metadata, digests.copy);
+        let looks_same = attributes::difference(wanted, found).is_none();
+        let is_equal = match digests.source {
+            Some((other, afterwards)) => attributes::require_steady(wanted, afterwards()).map(|()| other == digest)?,
+            None => false,
+        };
         match stamp.filter(|stamp| stamp.digest == digest) {
-            Some(stamp) if is_equal && looks_same && stamp.is_current(wanted) => Ok(Plan::Keep),
+            Some(stamp) if is_equal && looks_same && stamp.is_current(wanted) => {
+                Ok(if !stamp.is_settled && self.is_settled(wanted) { Plan::Restamp(digest) } else { Plan::Keep })
+            }
             // Otherwise its other names may belong to what is now a different file.
             Some(stamp) if is_equal && (stamp.is_of(wanted) || found.nlink == 1) => Ok(Plan::SetAttributes(digest)),
             Some(_) => Ok(Plan::Replace),
@@ -86,9 +125,4 @@ impl Import<'_> {
             None => Err(Problem::Conflict),
         }
     }
-}
-
-fn source_digest(source: &Found) -> Result<Digest> {
-    let digest = Contents::request(source)().and_then(Contents::digest).map_err(Problem::Source)?;
-    attributes::require_steady(&source.metadata, source.inode.metadata()()).map(|()| digest)
 }

@@ -16,6 +16,10 @@ pub struct Progress {
     /// Only the owner, mode or times had changed.
     pub updated: Counter,
     pub unchanged: Counter,
+    /// The copies that were read back and found right.
+    pub verified: Counter,
+    /// Entries of any kind that the source no longer has.
+    pub removed: Counter,
     pub problems: Counter,
 }
 

@@ -86,8 +86,12 @@ impl Import<'_> {
         let page = match pages.next() {
             Some(Ok(page)) => page,
             Some(Err(cause)) => return self.give_up_listing(dir, cause),
-            None => return self.release(dir),
+            None => {
+                dir.is_listed.store(true, Relaxed);
+                return self.release(dir);
+            }
         };
+        dir.listed_names.add(page.len() as u64);
         let (mut tasks, mut files) = (vec![Task::List(dir.clone(), pages)], Vec::new());
         for Listed { name, is_dir, size } in page {
             let entry = Entry { dir: dir.clone(), name, bytes_left: size.into() };

@@ -20,16 +20,28 @@ const ENTRIES_IN_PAGE: usize = 256;
 const MAX_XATTR_LEN: usize = 64 << 10;
 
 #[derive(Clone)]
-struct Local(Arc<OwnedFd>);
+struct Local(Arc<OwnedFd>, Filesystem);
 
-pub(crate) fn open_directory(path: &Path) -> Result<Found> {
-    find(fs::CWD, path.as_os_str(), OFlags::DIRECTORY)
+#[derive(Clone, Copy)]
+struct Filesystem {
+    device: u64,
+    id: u64,
 }
 
-fn find(dir: impl AsFd, name: &OsStr, flags: OFlags) -> Result<Found> {
+pub(crate) fn open_directory(path: &Path) -> Result<Found> {
+    find(fs::CWD, path.as_os_str(), OFlags::DIRECTORY, None)
+}
+
+fn find(dir: impl AsFd, name: &OsStr, flags: OFlags, above: Option<Filesystem>) -> Result<Found> {
     let fd = fs::openat(dir, name, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let stat = fs::fstat(&fd)?;
-    Ok(Found { inode: Arc::new(Local(fd.into())), metadata: metadata(&stat), device: stat.st_dev })
+    let (metadata, device) = (metadata(&stat), stat.st_dev);
+    // A file counts as its directory's, even where it has a device of its own, as on overlayfs.
+    let id = match above {
+        Some(above) if above.device == device || !metadata.is_dir() => above.id,
+        _ => fs::fstatvfs(&fd)?.f_fsid,
+    };
+    Ok(Found { inode: Arc::new(Local(fd.into(), Filesystem { device, id })), metadata, device, filesystem: id })
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between architectures")]
@@ -92,7 +104,7 @@ impl Local {
 impl Inode for Local {
     fn child(&self, name: &OsStr) -> Later<Found> {
         let name = name.to_owned();
-        self.later(move |dir| find(&dir.0, &name, OFlags::NOFOLLOW))
+        self.later(move |dir| find(&dir.0, &name, OFlags::NOFOLLOW, Some(dir.1)))
     }
 
     fn metadata(&self) -> Later<Metadata> {

@@ -15,8 +15,8 @@ pub(crate) use self::remote::found;
 /// The unit in which zeroes are left unwritten.
 pub(crate) const BLOCK_LEN: usize = 4096;
 const PIECE_LEN: usize = 64 * BLOCK_LEN;
-/// How many reads, or writes, of one file are under way.
-pub(crate) const PIECES_IN_FLIGHT: usize = 16;
+/// How many reads of one file are under way.
+const PIECES_IN_FLIGHT: usize = 16;
 
 /// An answer that a server has been asked for already. Calling it waits.
 pub(crate) type Later<T> = Box<dyn FnOnce() -> Result<T>>;
@@ -44,6 +44,8 @@ pub(crate) struct Found {
     pub metadata: Metadata,
     /// A local tree may span filesystems, whose inode numbers overlap.
     pub device: u64,
+    /// The `f_fsid` of a local filesystem. Unlike `device`, it mostly outlasts a reboot.
+    pub filesystem: u64,
 }
 
 pub(crate) struct Listed {

@@ -12,8 +12,11 @@ use zf_client::{Access, DirEntry, Errno, Error, Kind, Metadata, Node, Pending, R
 
 use super::{BLOCK_LEN, Found, Inode, Later, Listed, PIECE_LEN, PIECES_IN_FLIGHT, Pages, Pieces, Xattrs, reads_of};
 
+/// Each search for data is a round trip of its own, so short holes are read rather than skipped.
+const SHORTEST_RUN: u64 = 1 << 20;
+
 pub(crate) fn found(node: Node, metadata: Metadata) -> Found {
-    Found { inode: Arc::new(node), metadata, device: 0 }
+    Found { inode: Arc::new(node), metadata, device: 0, filesystem: 0 }
 }
 
 fn later<T: 'static>(pending: Pending<T>) -> Later<T> {
@@ -77,7 +80,7 @@ fn read_ahead(file: Node, size: u64) -> Pieces {
     let next_run = move |at| match sought.next_data(at).wait() {
         // ZeroFS tells of no holes.
         Err(Error::Os(Errno::OPNOTSUPP)) => Ok(Some(at..size)),
-        run => run.map(|run| Some(run).filter(|run| !run.is_empty())),
+        run => run.map(|run| (!run.is_empty()).then(|| run.start..run.end.max(run.start.saturating_add(SHORTEST_RUN)))),
     };
     let mut reads =
         reads_of(size, step, next_run).map(move |read| read.map(|(at, len)| (at, file.read(at, len)))).fuse();
