@@ -103,7 +103,7 @@ fn main() -> ExitCode {
         args.insert(1, "mount".into());
     }
     let result = match Command::parse_from(args) {
-        Command::Mount(args) => zerofs_fast::mount(args, is_mount_helper),
+        Command::Mount(args) => raise_file_limit().and_then(|()| zerofs_fast::mount(args, is_mount_helper)),
         Command::Import(args) => raise_file_limit().and_then(|()| zerofs_fast::import(args)),
         Command::Init { path } => init(&path),
         Command::Run { config, listen } => run(config.as_deref(), listen),

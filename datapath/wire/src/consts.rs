@@ -38,6 +38,8 @@ pub mod setattr {
     pub const ATIME_SET: u32 = 0x80;
     pub const MTIME_SET: u32 = 0x100;
     pub const KNOWN: u32 = 0x1FF;
+    /// In our dialect: also clear setuid, and setgid if the group may execute, as a write or a chown does on Linux.
+    pub const DROP_PRIVILEGES: u32 = 0x200;
     /// The whole value that means "this file was read", in the Z dialect.
     pub const ACCESSED: u32 = 0x8000_0010;
 }

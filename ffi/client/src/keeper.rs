@@ -24,6 +24,8 @@ const SEARCH_AFTER: Duration = Duration::from_millis(300);
 const LEAVE_AFTER: Duration = Duration::from_secs(15);
 /// A server that lets us in and then fails every request must not be dialled in a tight loop.
 const LEAST_STAY: Duration = Duration::from_millis(10);
+/// For so long, a replay that meets EIO is repeated.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Keeper {
     connection: Arc<Connection>,
@@ -34,11 +36,21 @@ pub(crate) struct Keeper {
     pinged: Option<Duration>,
     quiet_ticks: u32,
     moved_at: Duration,
+    first_replay_at: Option<Duration>,
 }
 
 impl Keeper {
     pub fn new(connection: Arc<Connection>, targets: Vec<Target>, client_id: Arc<[u8]>) -> Self {
-        Self { connection, targets, client_id, search: None, pinged: None, quiet_ticks: 0, moved_at: Duration::ZERO }
+        Self {
+            connection,
+            targets,
+            client_id,
+            search: None,
+            pinged: None,
+            quiet_ticks: 0,
+            moved_at: Duration::ZERO,
+            first_replay_at: None,
+        }
     }
 
     pub fn run(mut self) {
@@ -135,7 +147,9 @@ impl Keeper {
         state.hang_up();
         let (last_epoch, root) = (state.session.server.epoch, state.session.root);
         let mut files = state.session.begin_replay();
-        let mut replay = Replay { link: &mut link, server, last_epoch, root, client_id: &self.client_id };
+        let is_last_attempt = now() > *self.first_replay_at.get_or_insert_with(now) + REPLAY_PATIENCE;
+        let mut replay =
+            Replay { link: &mut link, server, last_epoch, root, client_id: &self.client_id, is_last_attempt };
         let replayed = MutexGuard::unlocked(state, || replay.run(&mut files));
 
         let succeeded = replayed.is_ok() && !state.is_closed;
@@ -147,7 +161,7 @@ impl Keeper {
         if succeeded {
             state.adopt(link);
             // Its other findings are as old as the replay is long.
-            (self.search, self.quiet_ticks, self.moved_at) = (None, 0, now());
+            (self.search, self.quiet_ticks, self.moved_at, self.first_replay_at) = (None, 0, now(), None);
         }
         replayed
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use rustix::io::Errno;
-use zf_wire::consts::{fallocate, getattr, open, rename, unlink, xattr};
-use zf_wire::{Data, Dialect, Fid, List, Reply, Request, StatFs, Str};
+use zf_wire::consts::{fallocate, getattr, open, rename, setattr, unlink, xattr};
+use zf_wire::{Data, Dialect, Fid, List, Reply, Request, SetAttr, StatFs, Str};
 
 use crate::client::Core;
 use crate::error::{Result, require};
@@ -176,8 +176,26 @@ impl Node {
     }
 
     pub fn change(&self, changes: &Changes) -> Pending<Metadata> {
-        let request = Request::Setattrattr { fid: self.fid(), set: changes.wire() };
-        self.call(Ok(request), decoder!(Reply::Setattrattr { stat } => Metadata::from_wire(stat)))
+        self.setattr(Ok(changes.wire()))
+    }
+
+    /// Also takes from a program the right to run as its owner or group, as a write or a chown does on Linux.
+    /// With ZeroFS's server it first waits for the mode.
+    pub fn change_dropping_privileges(&self, changes: &Changes) -> Pending<Metadata> {
+        if self.keeps_order() {
+            return self
+                .setattr(Ok(SetAttr { valid: changes.wire().valid | setattr::DROP_PRIVILEGES, ..changes.wire() }));
+        }
+        self.setattr(self.metadata().wait().map(|file| {
+            let privileges = file.mode & if file.mode & 0o010 != 0 { 0o6000 } else { 0o4000 };
+            let without = (privileges != 0 && !file.is_dir()).then_some(file.permissions() & !privileges);
+            Changes { permissions: changes.permissions.or(without), ..*changes }.wire()
+        }))
+    }
+
+    fn setattr(&self, set: Result<SetAttr>) -> Pending<Metadata> {
+        let request = set.map(|set| Request::Setattrattr { fid: self.fid(), set });
+        self.call(request, decoder!(Reply::Setattrattr { stat } => Metadata::from_wire(stat)))
     }
 
     /// Follows up to 16 names.

@@ -18,6 +18,7 @@ use crate::metadata::InodeId;
 use crate::session::{OpenFile, Server, is_not_leader};
 
 const CONFLICT: u32 = Errno::AGAIN.raw_os_error() as u32;
+const UNREADABLE: u32 = Errno::IO.raw_os_error() as u32;
 const WINDOW: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(8);
 
@@ -27,6 +28,8 @@ pub(crate) struct Replay<'a> {
     pub last_epoch: u64,
     pub root: InodeId,
     pub client_id: &'a [u8],
+    /// Whether a file that the server cannot read is given up, and not tried again.
+    pub is_last_attempt: bool,
 }
 
 impl Replay<'_> {
@@ -58,7 +61,7 @@ impl Replay<'_> {
         for window in left.chunks_mut(WINDOW) {
             window.iter().for_each(|file| ask(self.link, file));
             for (file, reply) in window.iter_mut().zip(self.link.exchange(PATIENCE)?) {
-                if let Reply::Lerror { .. } = final_reply(&reply)? {
+                if let Reply::Lerror { .. } = self.final_reply(&reply)? {
                     file.loss = Some(Error::HandleLost);
                 }
             }
@@ -86,7 +89,7 @@ impl Replay<'_> {
                 });
             }
             for (wanted, reply) in window.iter().zip(self.link.exchange(PATIENCE)?) {
-                match final_reply(&reply)? {
+                match self.final_reply(&reply)? {
                     Reply::Lock { status: lock::GRANTED } => {}
                     Reply::Lock { status: lock::BLOCKED } | Reply::Lerror { ecode: CONFLICT } => blocked.push(*wanted),
                     _ => unlocked.extend([wanted.0.ino]),
@@ -106,15 +109,16 @@ impl Replay<'_> {
     fn may_be_held_by_us(&mut self, file: &OpenFile, lock: &Lock) -> io::Result<bool> {
         self.link.ask(&Request::Getlock { fid: file.fid, kind: lock.kind(), lock: lock.wire(self.client_id) });
         let replies = self.link.exchange(PATIENCE)?;
-        let Reply::Getlock { kind, lock } = final_reply(&replies[0])? else { return Ok(false) };
+        let Reply::Getlock { kind, lock } = self.final_reply(&replies[0])? else { return Ok(false) };
         Ok(lock.client_id.0 == self.client_id || kind == lock::UNLOCK)
     }
-}
 
-/// Fails if another attempt might get a better answer.
-fn final_reply(frame: &[u8]) -> io::Result<Reply<'_>> {
-    match Reply::decode(frame).map_err(io::Error::other)?.1 {
-        Reply::Lerror { ecode } if is_not_leader(ecode) => Err(io::Error::other("it no longer leads")),
-        reply => Ok(reply),
+    /// Fails if another attempt might get a better answer.
+    fn final_reply<'f>(&self, frame: &'f [u8]) -> io::Result<Reply<'f>> {
+        match Reply::decode(frame).map_err(io::Error::other)?.1 {
+            Reply::Lerror { ecode } if is_not_leader(ecode) => Err(io::Error::other("it no longer leads")),
+            Reply::Lerror { ecode: UNREADABLE } if !self.is_last_attempt => Err(Errno::IO.into()),
+            reply => Ok(reply),
+        }
     }
 }

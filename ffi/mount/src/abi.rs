@@ -33,7 +33,7 @@ constants!(setattr: u32 {
     MODE = 1, UID = 1 << 1, GID = 1 << 2, SIZE = 1 << 3, ATIME = 1 << 4, MTIME = 1 << 5, FH = 1 << 6,
     ATIME_NOW = 1 << 7, MTIME_NOW = 1 << 8, KILL_SUIDGID = 1 << 11,
 });
-constants!(flag: u32 { GETATTR_FH = 1, OPEN_KEEP_CACHE = 1 << 1, WRITE_KILL_SUIDGID = 1 << 2, LK_FLOCK = 1 });
+constants!(flag: u32 { GETATTR_FH = 1, OPEN_KEEP_CACHE = 1 << 1, WRITE_CACHE = 1, WRITE_KILL_SUIDGID = 1 << 2, LK_FLOCK = 1, OPEN_TO_EXECUTE = 0x20 });
 constants!(lock_type: u32 { READ = 0, WRITE = 1, UNLOCK = 2 });
 constants!(whence: u32 { DATA = 3, HOLE = 4 });
 constants!(ring_op: u32 { REGISTER = 1, COMMIT_AND_FETCH = 2 });

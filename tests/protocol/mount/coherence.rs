@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::thread;
 
 use super::{chmod, open, open_to_append};
@@ -100,5 +100,58 @@ fn without_relaxed_consistency_every_change_shows_at_once() -> Test {
 
     fs::rename(one.join("file"), one.join("moved"))?;
     assert!(!other.join("file").exists() && other.join("moved").exists());
+    Ok(())
+}
+
+#[test]
+fn a_lock_shows_an_overwrite_although_a_chmod_has_told_the_kernel_the_new_time() -> Test {
+    let volume = volume!();
+    let (a, b) = (volume.mount(), volume.mount());
+    fs::write(a.join("file"), "old")?;
+    let (reader, mut seen) = (open(a.join("file")), [0; 3]);
+    reader.read_exact_at(&mut seen, 0)?;
+    open(b.join("file")).write_all_at(b"new", 0)?;
+    reader.lock()?;
+    reader.set_permissions(fs::Permissions::from_mode(0o400))?;
+    reader.read_exact_at(&mut seen, 0)?;
+    assert_eq!(&seen, b"new");
+    Ok(())
+}
+
+#[test]
+fn contents_that_came_with_an_open_are_not_cached_as_a_later_version() -> Test {
+    let volume = volume!();
+    let (a, b) = (volume.mount(), volume.mount());
+    fs::write(b.join("file"), "one")?;
+    fs::metadata(a.join("file"))?;
+    open(b.join("file")).write_all_at(b"two", 0)?;
+    let (reader, mut seen) = (File::open(a.join("file"))?, [0; 3]);
+    open(b.join("file")).write_all_at(b"end", 0)?;
+    eventually("the last contents show", || reader.read_exact_at(&mut seen, 0).is_ok() && &seen == b"end");
+    Ok(())
+}
+
+#[test]
+fn a_chown_clears_setuid_that_another_mount_has_just_set() -> Test {
+    let volume = volume!();
+    let (a, b) = (volume.mount(), volume.mount());
+    let file = open(a.join("file"));
+    chmod(b.join("file"), 0o4755);
+    std::os::unix::fs::fchown(&file, Some(0), None)?;
+    assert_eq!(file.metadata()?.mode() & 0o7777, 0o755);
+    Ok(())
+}
+
+#[test]
+fn a_large_direct_append_stays_in_order() -> Test {
+    let volume = volume!();
+    let (mount, data) = (volume.mount_with(&["--relaxed-consistency", "false"]), noise(1, 4 << 20));
+    File::options()
+        .create(true)
+        .append(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(mount.join("file"))?
+        .write_all(&data)?;
+    assert!(fs::read(mount.join("file"))? == data);
     Ok(())
 }

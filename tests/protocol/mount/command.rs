@@ -179,3 +179,19 @@ fn a_second_signal_does_not_wait_for_open_files() -> Test {
     assert!(file.sync_all().is_err());
     Ok(())
 }
+
+#[test]
+fn a_user_may_run_what_it_cannot_read_and_use_what_it_has_inherited() -> Test {
+    let volume = volume!();
+    let mount = volume.mount_with(&["--access", "all"]);
+    assert!(
+        shell(r#"cd "$1"; install -m 711 /bin/true true; mkdir -m 700 private; mkdir private/open"#, &mount)
+            .status()?
+            .success()
+    );
+    assert!(nobody_may(r#""$1/true""#, &mount) && !nobody_may(r#"cat "$1/true""#, &mount));
+    let inherit = r#"cd "$1/private/open"; setpriv --reuid 65534 --regid 65534 --clear-groups ls . >out"#;
+    assert!(shell(inherit, &mount).status()?.success());
+    assert!(!nobody_may(r#"ls "$1/private/open""#, &mount));
+    Ok(())
+}

@@ -127,6 +127,21 @@ fn an_unlock_whose_reply_went_missing_is_no_loss() -> Test {
 }
 
 #[test]
+fn a_lock_that_was_restored_and_then_released_is_no_loss() -> Test {
+    let rig = Rig::start(Dialect::F);
+    let (file, rival) = (open(&rig.client(), "file"), open(&rig.other_client(), "file"));
+    assert!(file.try_lock(0..=0, true)? && file.try_lock(5..=5, true)?);
+    for _ in 0..2 {
+        rig.proxy.close();
+        rig.proxy.open();
+        file.metadata()?;
+        file.unlock(0..=0)?;
+        assert!(rival.try_lock(0..=0, true)? && !rival.try_lock(5..=5, true)?);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_next_server_knows_whose_lock_the_last_gave_away() -> Test {
     let mut rig = Rig::start(Dialect::F);
     let client = rig.client();

@@ -97,7 +97,7 @@ pub(super) fn device_node(mode: u32, major: u32, minor: u32, gid: u32) -> Result
     }
 }
 
-pub(super) fn set_attrs(set: &SetAttr) -> Result<SetAttrs> {
+pub(super) fn set_attrs(set: &SetAttr, dialect: Option<Dialect>) -> Result<SetAttrs> {
     let has = |bit: u32| set.valid & bit != 0;
     let time = |bit, explicit_bit, time: Time| match (has(bit), has(explicit_bit)) {
         (false, false) => Ok(None),
@@ -107,7 +107,7 @@ pub(super) fn set_attrs(set: &SetAttr) -> Result<SetAttrs> {
         }
         _ => Err(Errno::INVAL),
     };
-    if has(!setattr::KNOWN) {
+    if has(!(setattr::KNOWN | if dialect == Some(Dialect::F) { setattr::DROP_PRIVILEGES } else { 0 })) {
         return Err(Errno::INVAL.into());
     }
     Ok(SetAttrs {
@@ -117,5 +117,6 @@ pub(super) fn set_attrs(set: &SetAttr) -> Result<SetAttrs> {
         size: has(setattr::SIZE).then_some(set.size),
         atime: time(setattr::ATIME, setattr::ATIME_SET, set.atime)?,
         mtime: time(setattr::MTIME, setattr::MTIME_SET, set.mtime)?,
+        drops_privileges: has(setattr::DROP_PRIVILEGES),
     })
 }

@@ -64,7 +64,7 @@ impl Session {
                 return txn.mark_accessed(state.open_for(Access::READ)?.ino);
             }
             let is_z = self.dialect == Some(Dialect::Z);
-            match txn.setattr(state.who(), state.ino, set_attrs(set)?, state.access()) {
+            match txn.setattr(state.who(), state.ino, set_attrs(set, self.dialect)?, state.access()) {
                 // A mount's kernel writes a file's mtime back after unlinking it. An error would fail its next syncfs.
                 Err(Error::Errno(Errno::NOENT)) if is_z && set.valid == setattr::MTIME | setattr::MTIME_SET => {
                     Ok(txn.vanished_file(state.ino))

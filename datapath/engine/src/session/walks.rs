@@ -3,9 +3,9 @@
 use std::mem;
 
 use smallvec::SmallVec;
-use zf_fs::{Errno, Error, InodeId, Release, Result};
+use zf_fs::{Credentials, Errno, Error, InodeId, Release, Result};
 use zf_wire::consts::rebind;
-use zf_wire::{Fid, List, Qid, Reply, Str};
+use zf_wire::{Dialect, Fid, List, Qid, Reply, Str};
 
 use super::convert::{credentials, qid, text_credentials};
 use super::fids::{FidState, Identity, Mode};
@@ -47,7 +47,10 @@ impl Session {
         }
         self.fids.check_unused(fid)?;
         let (who, ino, root) = (credentials(uname, n_uname)?, InodeId(ino), InodeId(root));
-        let stat = call.view(|txn| txn.rebind(&who, root, ino, was_open));
+        // Our client binds only what it has reached by a walk, or inherited. Like a descriptor, that outlasts the path.
+        let anybody = Credentials::with_unknown_groups(0);
+        let walker = if self.dialect == Some(Dialect::F) { &anybody } else { &who };
+        let stat = call.view(|txn| txn.rebind(walker, root, ino, was_open));
         let stat = if is_replay { stat.map_err(stale_if_denied) } else { stat }?;
         let identity = self.fids.identity(Identity { who, root });
         let mode = if was_open { Mode::Reopening } else { Mode::Unopened };

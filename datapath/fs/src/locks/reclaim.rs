@@ -22,10 +22,16 @@ pub(super) enum Grant {
 /// Whatever it forgets or confuses of the locks that this process granted first, a reclaim fails.
 pub(super) struct History {
     /// Locks that went with their connection or were reclaimed, of clients that nobody has got in the way of.
-    claims: HashMap<InodeId, Vec<RangeLock>>,
+    claims: HashMap<InodeId, Vec<Claim>>,
     claim_count: usize,
     /// A bit for each file on which this process has granted a new lock. On the others, its predecessor's locks stand.
     locked: Box<[u64]>,
+}
+
+struct Claim {
+    lock: RangeLock,
+    /// Its client has had it back. If somebody else gets it now, that client has let it go.
+    is_met: bool,
 }
 
 impl Default for History {
@@ -47,12 +53,13 @@ impl History {
         }
         let Some(claims) = self.claims.get_mut(&ino) else { return };
         // A client that asks for a new lock has finished reclaiming.
-        let is_void = |old: &&RangeLock| match old.client_id == granted.client_id {
+        let is_void = |old: &&Claim| match old.lock.client_id == granted.client_id {
             true => grant == Grant::New,
-            false => old.blocks(granted),
+            false => !old.is_met && old.lock.blocks(granted),
         };
-        let losers: foldhash::HashSet<_> = claims.iter().filter(is_void).map(|old| old.client_id.clone()).collect();
-        self.claim_count -= claims.extract_if(.., |old| losers.contains(&old.client_id)).count();
+        let losers: foldhash::HashSet<_> =
+            claims.iter().filter(is_void).map(|old| old.lock.client_id.clone()).collect();
+        self.claim_count -= claims.extract_if(.., |old| losers.contains(&old.lock.client_id)).count();
         if claims.is_empty() {
             self.claims.remove(&ino);
         }
@@ -62,8 +69,17 @@ impl History {
         let (word, bit) = filter_bit(ino);
         let had_it = |old: &RangeLock| old.client_id == wanted.client_id && old.overlaps(wanted.first, wanted.last);
         let is_rival = |old: &RangeLock| old.client_id != wanted.client_id && old.blocks(wanted);
-        let mut claims = self.claims.get(&ino).into_iter().flatten();
+        let mut claims = self.claims.get(&ino).into_iter().flatten().map(|claim| &claim.lock);
         if self.locked[word] & bit == 0 { !claims.any(is_rival) } else { claims.any(had_it) }
+    }
+
+    /// Somebody who lost the lock under the predecessor may come for it too, after it has been released. So it stays.
+    fn note_reclaim(&mut self, ino: InodeId, lock: RangeLock) {
+        self.keep(ino, vec![lock.clone()]);
+        for old in self.claims.get_mut(&ino).into_iter().flatten() {
+            old.is_met |=
+                old.lock.client_id == lock.client_id && lock.first <= old.lock.first && old.lock.last <= lock.last;
+        }
     }
 
     fn keep(&mut self, ino: InodeId, locks: Vec<RangeLock>) {
@@ -71,7 +87,7 @@ impl History {
             (self.claims, self.claim_count) = Default::default();
         }
         self.claim_count += locks.len();
-        self.claims.entry(ino).or_default().extend(locks);
+        self.claims.entry(ino).or_default().extend(locks.into_iter().map(|lock| Claim { lock, is_met: false }));
     }
 }
 
@@ -86,7 +102,8 @@ impl LockTable {
         let locks = self.locks.lock();
         let is_rival = |other: &&RangeLock| other.client_id != wanted.client_id && other.blocks(wanted);
         require(!locks.on(ino).iter().any(|held| is_rival(&held)), Errno::AGAIN)?;
-        let rivals = locks.history.claims.get(&ino).into_iter().flatten().filter(is_rival);
+        let unmet = locks.history.claims.get(&ino).into_iter().flatten().filter(|claim| !claim.is_met);
+        let rivals = unmet.map(|claim| &claim.lock).filter(is_rival);
         Ok(rivals.map(|claim| claim.client_id.clone()).collect::<foldhash::HashSet<_>>().into_iter().collect())
     }
 
@@ -104,8 +121,7 @@ impl LockTable {
         require(locks.history.is_undisturbed(ino, &wanted), Errno::STALE)?;
         let granted = self.grant(&mut locks, ino, wanted.clone(), Grant::Again);
         granted.map_err(|error| if error == Error::Errno(Errno::AGAIN) { Errno::STALE.into() } else { error })?;
-        // Somebody who lost it under the predecessor may come for it too, after it has been released.
-        locks.history.keep(ino, vec![wanted]);
+        locks.history.note_reclaim(ino, wanted);
         Ok(())
     }
 

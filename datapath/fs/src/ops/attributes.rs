@@ -23,6 +23,8 @@ pub struct SetAttrs {
     pub size: Option<u64>,
     pub atime: Option<SetTime>,
     pub mtime: Option<SetTime>,
+    /// Clear setuid, and setgid if the group may execute.
+    pub drops_privileges: bool,
 }
 
 impl Txn<'_> {
@@ -42,6 +44,11 @@ impl Txn<'_> {
             let only_drops_privileges = dropped != 0 && dropped & !(old.attrs.permissions & (SETUID | SETGID)) == 0;
             require(who.owns(&old.attrs) || (only_drops_privileges && may_write && !attrs.is_dir()), Errno::PERM)?;
             attrs.permissions = if who.may_use_group(attrs.gid) { permissions } else { permissions & !SETGID };
+        }
+        if set.drops_privileges && !attrs.is_dir() {
+            let privileges = attrs.permissions & if attrs.permissions & 0o010 != 0 { SETUID | SETGID } else { SETUID };
+            require(privileges == 0 || who.owns(&old.attrs) || may_write, Errno::PERM)?;
+            attrs.permissions &= !privileges;
         }
         if let Some(size) = set.size {
             require(!attrs.is_dir(), Errno::ISDIR)?;

@@ -41,9 +41,18 @@ impl Device {
         self.write(&[header.as_bytes(), &reply.head, &reply.data].map(IoSlice::new));
     }
 
-    /// Has the kernel ask for the node's attributes before it trusts them or its cached data again. It never blocks.
+    /// Has the kernel ask for the node's attributes before it trusts them again. It never blocks, but it spoils an answer
+    /// that is on its way, and the process that has asked then goes on with the old ones. So do it only once for each change.
     pub fn expire_attributes(&self, node: u64) {
-        let body = InvalInode { node, offset: -1, len: 0 };
+        self.invalidate(InvalInode { node, offset: -1, len: 0 });
+    }
+
+    /// Also drops its pages. It waits for those that are being read, and has dirty ones written, by other threads of ours.
+    pub fn expire_data(&self, node: u64) {
+        self.invalidate(InvalInode { node, offset: 0, len: 0 });
+    }
+
+    fn invalidate(&self, body: InvalInode) {
         let len = (size_of::<OutHeader>() + size_of_val(&body)) as u32;
         self.write(
             &[OutHeader { len, error: NOTIFY_INVAL_INODE, unique: 0 }.as_bytes(), body.as_bytes()].map(IoSlice::new),

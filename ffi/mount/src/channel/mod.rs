@@ -4,8 +4,10 @@ mod device;
 mod ring;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::{Condvar, Mutex};
@@ -23,6 +25,8 @@ use crate::settings::Settings;
 pub(crate) const MOST_IN_CREW: usize = 512;
 /// Reading ahead, direct I/O and closing go on in the background.
 const MOST_IN_BACKGROUND: u16 = 64;
+
+const UNSTICK_AFTER: Duration = Duration::from_millis(20);
 
 const FEATURES: u64 = feature::ASYNC_READ
     | feature::ASYNC_DIO
@@ -123,10 +127,9 @@ impl Workers {
         }
         slot.register()?;
         if !is_first {
-            // A new slot is not given requests that were queued before it, until it has served one. If all other slots wait
-            // for locks, that might be never. A thread inherits our CPU, and so our queue.
-            let mountpoint = self.mountpoint.clone();
-            drop(thread::Builder::new().spawn(|| rustix::fs::statfs(mountpoint).is_ok()));
+            let workers = self.clone();
+            // Without the thread, the next request on this CPU does the same.
+            drop(thread::Builder::new().spawn(move || workers.unstick(queue)));
         }
         while let Some(request) = slot.receive()? {
             let header = self.serve(Some(queue), request, &mut reply).unwrap_or_default();
@@ -134,6 +137,21 @@ impl Workers {
             reply.clear();
         }
         Ok(())
+    }
+
+    /// A new slot is not given requests that were queued before it, until it has served a later one. If all older slots wait for
+    /// locks, that might be never, so we make one from the queue's CPU. It takes another process: a thread of ours that waited
+    /// for our own answer would survive even SIGKILL.
+    fn unstick(&self, queue: u16) {
+        loop {
+            thread::sleep(UNSTICK_AFTER);
+            if self.crew(Some(queue)).busy.load(Relaxed) == 0 {
+                return;
+            }
+            if self.fs.has_lock_waiters() {
+                return drop(Command::new("stat").arg("-f").arg(&self.mountpoint).output());
+            }
+        }
     }
 
     /// `None` for a request that has no reply.

@@ -8,18 +8,19 @@ use zf_client::{Access, Changes, Kind, Metadata, Node, Result, SetTime, Time};
 use super::Filesystem;
 use super::inodes::{Answer, Inode, Version};
 use crate::abi::{Attr, AttrOut, EntryOut, GetattrIn, SetattrIn, flag, setattr};
+use crate::caller;
 use crate::message::{Reply, Request};
 
 /// Programs size their buffers by it.
 const BLOCK_LEN: u32 = 128 << 10;
-const SETUID: u32 = 0o4000;
-const SETGID: u32 = 0o2000;
-const GROUP_EXECUTE: u32 = 0o010;
+/// Setuid and setgid.
+const PRIVILEGES: u32 = 0o6000;
 
 /// Notes that the kernel is being told.
 fn attr(inode: &Inode, metadata: &Metadata) -> Attr {
     let mut state = inode.state();
     (state.mode, state.told) = (metadata.mode, Some(Version::of(metadata)));
+    state.drop_outdated_contents();
     let Metadata { ino, mode, uid, gid, nlink, rdev, size, blocks, atime, mtime, ctime } = *metadata;
     Attr {
         // The root is inode 0, which programs take for no inode.
@@ -51,12 +52,6 @@ fn attr_out(inode: &Inode, metadata: &Metadata, valid: Duration) -> AttrOut {
     AttrOut { sec: valid.as_secs(), nsec: valid.subsec_nanos(), _pad: 0, attr: attr(inode, metadata) }
 }
 
-/// What a write or a change of owner leaves of `mode`, if it takes anything.
-fn without_privileges(mode: u32) -> Option<u32> {
-    let privileges = mode & if mode & GROUP_EXECUTE != 0 { SETUID | SETGID } else { SETUID };
-    (privileges != 0 && Kind::from_raw_mode(mode) != Kind::Directory).then_some(mode & 0o7777 & !privileges)
-}
-
 impl Filesystem {
     pub(super) fn getattr(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<()> {
         let (asked, inode) = (request.take::<GetattrIn>()?, self.inodes.get(request.header.node)?);
@@ -83,7 +78,7 @@ impl Filesystem {
         let time = |bit, now_bit, sec, nsec: u32| {
             has(bit).then(|| if has(now_bit) { SetTime::Now } else { SetTime::To(Time { sec, nsec: nsec.into() }) })
         };
-        let mut changes = Changes {
+        let changes = Changes {
             permissions: has(setattr::MODE).then_some(set.mode & 0o7777),
             uid: has(setattr::UID).then_some(set.uid),
             gid: has(setattr::GID).then_some(set.gid),
@@ -92,16 +87,21 @@ impl Filesystem {
             mtime: time(setattr::MTIME, setattr::MTIME_NOW, set.mtime, set.mtime_nsec),
         };
         // A request with nothing in it stands for a write or a chown that has nothing to change but these bits.
-        if changes.permissions.is_none() && (has(setattr::KILL_SUIDGID) || changes == Changes::default()) {
-            changes.permissions = without_privileges(inode.state().mode);
-        }
+        let drops_privileges = has(setattr::KILL_SUIDGID) || changes == Changes::default();
         let handle = has(setattr::FH).then(|| self.handles.get(set.fh)).transpose()?;
         let node = match handle.filter(|handle| handle.access != Access::Read) {
             Some(handle) => handle.node.clone(),
             None if changes.size.is_some() => inode.node(&self.client, request.who()),
             None => inode.any_node(&self.client, request.who()),
         };
-        let changed = inode.after_writes(&node, |node| node.change(&changes));
+        let start = |node: &Node| {
+            if drops_privileges { node.change_dropping_privileges(&changes) } else { node.change(&changes) }
+        };
+        let changed = match changes.size {
+            // Were it abandoned, it might cut off a later write.
+            Some(_) => caller::regardless(|| inode.after_writes(&node, start)),
+            None => inode.after_writes(&node, start),
+        };
         drop(inode.note_change());
         reply.put(&attr_out(&inode, &changed?, self.cache_time));
         Ok(())
@@ -109,10 +109,8 @@ impl Filesystem {
 
     /// Before a write by somebody who may not keep them.
     pub(super) fn drop_privileges(&self, inode: &Inode, node: &Node) -> Result<()> {
-        let permissions = without_privileges(inode.state().mode);
-        if permissions.is_some() {
-            let changed =
-                inode.after_writes(node, |node| node.change(&Changes { permissions, ..Default::default() }))?;
+        if inode.state().mode & PRIVILEGES != 0 {
+            let changed = inode.after_writes(node, |node| node.change_dropping_privileges(&Changes::default()))?;
             inode.state().mode = changed.mode;
             self.device.expire_attributes(inode.id);
         }

@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use rustix::fs::OFlags;
-use zf_client::{Access, Allocation, Bytes, Errno, Error, LockOwner, Node, Result};
+use zf_client::{Access, Allocation, Bytes, Errno, Error, Identity, LockOwner, Node, Result};
 
 use super::Filesystem;
 use super::handles::Handle;
@@ -28,7 +28,9 @@ pub(super) fn access(open_flags: u32) -> Access {
 impl Filesystem {
     pub(super) fn open(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<()> {
         let (flags, inode) = (request.take::<OpenIn>()?.flags, self.inodes.get(request.header.node)?);
-        let (access, closed) = (access(flags), inode.any_node(&self.client, request.who()));
+        // To run a program, the kernel must read it even for a user who may not.
+        let who = if flags & flag::OPEN_TO_EXECUTE != 0 { Identity { uid: 0, ..request.who() } } else { request.who() };
+        let (access, closed) = (access(flags), inode.any_node(&self.client, who));
         let (asked, expires) = (Moment::now(), Instant::now() + self.cache_time);
         inode.drain()?;
 
@@ -48,14 +50,13 @@ impl Filesystem {
         // The kernel would take contents that are shorter than the size it knows for a truncation.
         let contents = contents.filter(|contents| contents.len() as u64 == version.size && state.changed_at <= asked);
         // A copy, so as not to keep the whole buffer that it came in.
-        let answer = contents.map(|contents| Answer::Contents(Bytes::copy_from_slice(&contents)));
+        let answer = contents.map(|contents| Answer::Contents(Bytes::copy_from_slice(&contents), version));
         state.ready = answer.map(|answer| Box::new(Ready { since: asked, expires, answer }));
-        let is_news = state.told != Some(version);
-        state.doubts_size |= is_news;
-        drop(state);
-        if is_news {
+        if state.told.replace(version) != Some(version) {
+            state.trusts_size_until = None;
             self.device.expire_attributes(inode.id);
         }
+        drop(state);
         let fh = self.handles.add(inode, node, access);
         reply.put(&OpenOut { fh, flags: if keeps_cache { flag::OPEN_KEEP_CACHE } else { 0 }, _pad: 0 });
         Ok(())
@@ -65,7 +66,7 @@ impl Filesystem {
         let TransferIn { fh, offset, len, .. } = request.take()?;
         let handle = self.handles.get(fh)?;
         let ready = handle.inode.take_ready();
-        if let Some(Ready { answer: Answer::Contents(contents), .. }) = ready.as_deref()
+        if let Some(Ready { answer: Answer::Contents(contents, _), .. }) = ready.as_deref()
             && offset + u64::from(len) <= (contents.len() as u64).next_multiple_of(rustix::param::page_size() as u64)
         {
             let end = contents.len().min(offset as usize + len as usize);
@@ -81,31 +82,44 @@ impl Filesystem {
     }
 
     pub(super) fn write(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<()> {
-        let TransferIn { fh, offset, len, flags, open_flags, .. } = request.take()?;
+        let asked: TransferIn = request.take()?;
+        // Pages of a mapping exist nowhere else, whatever becomes of the process that has them written back.
+        let pid = if asked.flags & flag::WRITE_CACHE != 0 { 0 } else { request.header.pid };
+        caller::serve(pid, || self.write_data(asked, request))?;
+        reply.put(&Count { count: asked.len, _pad: 0 });
+        Ok(())
+    }
+
+    fn write_data(&self, asked: TransferIn, request: &mut Request<'_>) -> Result<()> {
+        let TransferIn { fh, offset, len, flags, open_flags, .. } = asked;
         let (handle, data) = (self.handles.get(fh)?, Bytes::copy_from_slice(request.bytes(len)?));
         if flags & flag::WRITE_KILL_SUIDGID != 0 {
             self.drop_privileges(&handle.inode, &handle.node)?;
         }
         let open_flags = OFlags::from_bits_retain(open_flags);
-        let offset = if open_flags.contains(OFlags::APPEND) { self.end_of_file(&handle, offset)? } else { offset };
+        // The pieces of a direct write come in parallel, so only the kernel knows where each belongs.
+        let appends = open_flags & (OFlags::APPEND | OFlags::DIRECT) == OFlags::APPEND;
+        let offset = if appends { self.end_of_file(&handle, offset)? } else { offset };
         let written = if self.writes_behind && !open_flags.contains(OFlags::DIRECT) {
             self.write_behind(&handle, offset, data)
         } else {
             handle.inode.write_through(&handle.node, offset, data)
         };
         drop(handle.inode.note_change());
-        written.map(|()| reply.put(&Count { count: len, _pad: 0 }))
+        written
     }
 
     /// The kernel appends at the size that it has, even an expired one, and would overwrite what another mount has added.
     /// Its next look at the attributes rids it of the pages that it has filled in the wrong place.
     fn end_of_file(&self, handle: &Handle, kernels_size: u64) -> Result<u64> {
-        if !self.cache_time.is_zero() && !std::mem::take(&mut handle.inode.state().doubts_size) {
+        let (now, asked) = (Instant::now(), Moment::now());
+        if handle.inode.state().trusts_size_until.is_some_and(|until| now < until) {
             return Ok(kernels_size);
         }
-        let size = handle.inode.after_writes(&handle.node, Node::metadata_after).map(|file| file.size);
-        handle.inode.state().doubts_size |= size.as_ref().ok() != Some(&kernels_size);
-        size
+        let size = handle.inode.after_writes(&handle.node, Node::metadata_after)?.size;
+        let mut state = handle.inode.state();
+        state.trusts_size_until = (size == kernels_size && state.changed_at <= asked).then_some(now + self.cache_time);
+        Ok(size)
     }
 
     pub(super) fn fallocate(&self, request: &mut Request<'_>) -> Result<()> {
@@ -115,7 +129,9 @@ impl Filesystem {
         // EOPNOTSUPP for one mode does not stop the kernel from sending others.
         let how = [Allocate, PunchHole, Zero, ZeroKeepingSize].into_iter().find(|&how| how as u32 == mode);
         let how = how.ok_or(Errno::OPNOTSUPP)?;
-        let allocated = handle.inode.after_writes(&handle.node, |node| node.allocate(offset, len, how));
+        // Were it abandoned, it might zero a later write.
+        let allocated =
+            caller::regardless(|| handle.inode.after_writes(&handle.node, |node| node.allocate(offset, len, how)));
         drop(handle.inode.note_change());
         allocated
     }
@@ -148,8 +164,12 @@ impl Filesystem {
 
     /// After the last close, and the last unmapping. Nobody hears the answer.
     pub(super) fn release(&self, request: &mut Request<'_>) -> Result<()> {
-        let handle = self.handles.remove(request.take()?)?;
-        handle.inode.state().ready.take_if(|ready| matches!(ready.answer, Answer::Contents(_)));
-        caller::regardless(|| handle.inode.drain().map(|()| handle.unlock_at_release()))
+        let fh = request.take()?;
+        // Until its writes are settled, a sync of everything must find the handle.
+        caller::regardless(|| self.handles.get(fh)?.inode.drain())?;
+        let handle = self.handles.remove(fh)?;
+        handle.inode.state().ready.take_if(|ready| matches!(ready.answer, Answer::Contents(..)));
+        caller::regardless(|| handle.unlock_at_release());
+        Ok(())
     }
 }

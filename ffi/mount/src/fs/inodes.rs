@@ -62,8 +62,8 @@ pub(super) struct State {
     pub cached: Option<Version>,
     /// What we know and the kernel is about to ask.
     pub ready: Option<Box<Ready>>,
-    /// Another mount may have changed the size since the kernel was told, and we have promised to show that.
-    pub doubts_size: bool,
+    /// Until then, the size that the kernel has is good enough to append at.
+    pub trusts_size_until: Option<Instant>,
     /// Until then it counts as having no extended attributes.
     pub is_bare_until: Option<Instant>,
 }
@@ -92,7 +92,14 @@ pub(super) enum Answer {
     /// Of a directory, after a change to its entries.
     Attributes(Metadata),
     /// Of a small file that has been opened.
-    Contents(Bytes),
+    Contents(Bytes, Version),
+}
+
+impl State {
+    /// The kernel would keep them as those of the version that it has been told of.
+    pub fn drop_outdated_contents(&mut self) {
+        self.ready.take_if(|ready| matches!(ready.answer, Answer::Contents(_, version) if Some(version) != self.told));
+    }
 }
 
 impl Inodes {
@@ -172,6 +179,7 @@ impl Inode {
     pub fn put_back(&self, ready: Option<Box<Ready>>) {
         let mut state = self.state();
         state.ready = ready.filter(|ready| state.changed_at <= ready.since);
+        state.drop_outdated_contents();
     }
 
     pub fn take_ready(&self) -> Option<Box<Ready>> {

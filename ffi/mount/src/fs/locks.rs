@@ -1,6 +1,7 @@
 //! `fcntl` and `flock`, between mounts too.
 //!
-//! Data is coherent under a lock: writes reach the server before one is given up, and taking one expires the kernel's cache.
+//! Data is coherent under a lock: writes reach the server before one is given up, and taking one empties the kernel's cache of a
+//! file that has changed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use zf_client::{Errno, Error, Lock, LockOwner, Node, Result};
 
 use super::Filesystem;
 use super::handles::Handle;
+use super::inodes::Version;
 use crate::abi::{FileLock, LockIn, flag, lock_type, op};
 use crate::caller;
 use crate::channel::MOST_IN_CREW;
@@ -27,7 +29,11 @@ const RELEASE_DELAY: Duration = Duration::from_millis(20);
 /// The kernel names an open file by its address, which the next one may get before we hear that the first is closed. The
 /// locks are then the second's, and must outlast that news.
 #[derive(Default)]
-pub(super) struct Lockers(HashMap<(LockOwner, bool), Node>);
+pub(super) struct Lockers {
+    nodes: HashMap<(LockOwner, bool), Node>,
+    /// The file when a lock last had the kernel drop its pages.
+    validated: Option<Version>,
+}
 
 /// The requests that wait for a lock.
 #[derive(Default)]
@@ -46,6 +52,10 @@ impl Waiters {
             generations[1] = std::mem::take(&mut generations[0]);
         }
         generations[0].insert(unique);
+    }
+
+    pub fn any(&self) -> bool {
+        self.count.load(Relaxed) > 0
     }
 
     fn is_interrupted(&self, unique: u64) -> bool {
@@ -108,34 +118,43 @@ impl Filesystem {
         }
         // Another thread of the owner may have closed the file meanwhile.
         caller::regardless(|| handle.note_locker(owner, is_flock))?;
-        // What we were told before the lock is as out of date as after a change of our own.
-        handle.inode.note_change().doubts_size = true;
-        self.device.expire_attributes(handle.inode.id);
+        self.revalidate(&handle)
+    }
+
+    /// Lockers take turns, so that none goes on to read before the old pages have gone.
+    fn revalidate(&self, handle: &Handle) -> Result<()> {
+        let mut lockers = caller::lock(&handle.inode.lockers)?;
+        let version = Version::of(&handle.node.metadata().wait()?);
+        if lockers.validated.replace(version) != Some(version) {
+            // What we were told before the lock is as out of date as after a change of our own.
+            handle.inode.note_change().trusts_size_until = None;
+            self.device.expire_data(handle.inode.id);
+        }
         Ok(())
     }
 }
 
 impl Handle {
     fn note_locker(&self, owner: LockOwner, is_flock: bool) -> Result<()> {
-        caller::lock(&self.inode.lockers)?.0.insert((owner, is_flock), self.node.clone());
+        caller::lock(&self.inode.lockers)?.nodes.insert((owner, is_flock), self.node.clone());
         Ok(())
     }
 
     /// A process loses its `fcntl` locks on a file when it closes any descriptor of it.
     pub(super) fn unlock_at_close(self: Arc<Self>, owner: LockOwner) -> Result<()> {
-        if self.inode.lockers.try_lock().is_some_and(|lockers| !lockers.0.contains_key(&(owner, false))) {
+        if self.inode.lockers.try_lock().is_some_and(|lockers| !lockers.nodes.contains_key(&(owner, false))) {
             return Ok(());
         }
         caller::outliving(move || {
             self.inode.drain()?;
             let mut lockers = self.inode.lockers.lock();
-            lockers.0.remove(&(owner, false)).map_or(Ok(()), |node| node.unlock(owner, Lock::ALL_BYTES))
+            lockers.nodes.remove(&(owner, false)).map_or(Ok(()), |node| node.unlock(owner, Lock::ALL_BYTES))
         })
     }
 
     /// Owners that have not closed the handle are the handle itself: those of `flock` and of open file description locks.
     pub(super) fn unlock_at_release(&self) {
-        for ((owner, is_flock), node) in self.inode.lockers.lock().0.extract_if(|_, node| *node == self.node) {
+        for ((owner, is_flock), node) in self.inode.lockers.lock().nodes.extract_if(|_, node| *node == self.node) {
             // It fails if the lock is gone already.
             let _ = node.unlock(owner, if is_flock { Lock::FLOCK } else { Lock::ALL_BYTES });
         }

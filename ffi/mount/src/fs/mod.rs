@@ -61,6 +61,10 @@ impl Filesystem {
         self.client.root().max_transfer()
     }
 
+    pub fn has_lock_waiters(&self) -> bool {
+        self.waiters.any()
+    }
+
     /// `None` for a request that has no reply.
     pub fn serve(&self, mut request: Request<'_>, reply: &mut Reply) -> Option<Result<(), Errno>> {
         let header = request.header;
