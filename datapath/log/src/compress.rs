@@ -24,11 +24,20 @@ const MIN_LEN: usize = 256;
 /// Noise can still repeat, which only a codec sees. One in this many noisy frames is tried anyway.
 const NOISE_TRIAL_PERIOD: u32 = 128;
 
+const PLACES: usize = 16;
+const SAMPLES: usize = PLACES * 16;
+const _: () = assert!(SAMPLES <= MIN_LEN);
+const PAIRS_IN_NOISE: usize = SAMPLES * (SAMPLES - 1) / 2 / 256;
+/// Base64 has four times as many, and shrinks by a quarter.
+const MOST_PAIRS_TO_SKIP: usize = PAIRS_IN_NOISE * 7 / 2;
+
 pub(crate) struct Compressor {
     /// `None` selects LZ4, which needs no context.
     zstd: Option<zstd::bulk::Compressor<'static>>,
     output: Vec<u8>,
     noisy_frames_to_skip: u32,
+    /// A frame with fewer equal pairs is noise, or much like the last one that did not shrink.
+    noisy_below: usize,
 }
 
 impl Compressor {
@@ -38,7 +47,7 @@ impl Compressor {
             Compression::Lz4 => None,
         };
         let bound = lz4_flex::block::get_maximum_output_size(FRAME_LEN).max(zstd::zstd_safe::compress_bound(FRAME_LEN));
-        Self { zstd, output: vec![0; bound], noisy_frames_to_skip: 0 }
+        Self { zstd, output: vec![0; bound], noisy_frames_to_skip: 0, noisy_below: 0 }
     }
 
     /// The bytes to store for `plain`, which are never more than it has.
@@ -46,8 +55,8 @@ impl Compressor {
         if plain.len() < MIN_LEN {
             return (Codec::Raw, plain);
         }
-        let noisy = looks_like_noise(plain);
-        if noisy && self.noisy_frames_to_skip > 0 {
+        let pairs = equal_pairs(plain);
+        if pairs < self.noisy_below && self.noisy_frames_to_skip > 0 {
             self.noisy_frames_to_skip -= 1;
             return (Codec::Raw, plain);
         }
@@ -59,7 +68,8 @@ impl Compressor {
         if len <= plain.len() - plain.len() / 16 {
             return (codec, &self.output[..len]);
         }
-        if noisy {
+        if pairs < MOST_PAIRS_TO_SKIP {
+            self.noisy_below = (pairs * 5 / 4).clamp(PAIRS_IN_NOISE * 3 / 2, MOST_PAIRS_TO_SKIP);
             self.noisy_frames_to_skip = NOISE_TRIAL_PERIOD;
         }
         (Codec::Raw, plain)
@@ -67,12 +77,7 @@ impl Compressor {
 }
 
 /// Counts equal pairs among bytes sampled across `plain`. It takes a tenth of the time that zstd needs to give up.
-fn looks_like_noise(plain: &[u8]) -> bool {
-    const PLACES: usize = 16;
-    const SAMPLES: usize = PLACES * 16;
-    const PAIRS_IN_NOISE: usize = SAMPLES * (SAMPLES - 1) / 2 / 256;
-    const _: () = assert!(SAMPLES <= MIN_LEN);
-
+fn equal_pairs(plain: &[u8]) -> usize {
     let mut seen = [0u16; 256];
     let mut pairs = 0;
     for place in plain.chunks_exact(plain.len() / PLACES).take(PLACES) {
@@ -81,7 +86,7 @@ fn looks_like_noise(plain: &[u8]) -> bool {
             seen[usize::from(byte)] += 1;
         }
     }
-    pairs < PAIRS_IN_NOISE * 3 / 2
+    pairs
 }
 
 #[derive(Default)]
@@ -100,5 +105,27 @@ impl Decompressor {
             Codec::Lz4 => lz4_flex::block::decompress(&stored, plain_len).ok()?,
         };
         (plain.len() == plain_len).then_some(plain)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A frame of random bytes, of which every `nth` keeps only the bits in `mask`.
+    fn frame(nth: usize, mask: u8) -> Vec<u8> {
+        let mut bytes = vec![0; FRAME_LEN];
+        aws_lc_rs::rand::fill(&mut bytes).unwrap();
+        bytes.iter_mut().step_by(nth).for_each(|byte| *byte &= mask);
+        bytes
+    }
+
+    #[test]
+    fn data_that_barely_shrinks_is_skipped_and_hides_none_that_does() {
+        let mut compressor = Compressor::new(Compression::Zstd(1));
+        let nearly_noise = frame(2, 0x7F);
+        assert_eq!([(); 2].map(|()| compressor.compress(&nearly_noise).0), [Codec::Raw; 2]);
+        assert_eq!(compressor.noisy_frames_to_skip, NOISE_TRIAL_PERIOD - 1);
+        assert_eq!(compressor.compress(&frame(1, 0x1F)).0, Codec::Zstd);
     }
 }

@@ -23,7 +23,7 @@ use self::fs::Filesystem;
 pub use self::settings::{Audience, Settings};
 
 /// In KiB. The kernel's default is 128, and only root may change it.
-const READ_AHEAD: &str = "4096";
+const READ_AHEAD: &str = "1024";
 
 /// A filesystem that is mounted and being served.
 pub struct Mount {

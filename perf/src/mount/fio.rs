@@ -32,7 +32,15 @@ fn ensure_file(dir: &Path) -> Result<()> {
 
 fn run(dir: &Path, how: &[&str]) -> Result<f64> {
     let mut fio = Command::new("fio");
-    fio.args(["--name=job", "--size=256M", "--fallocate=none", "--output-format=json", "--filename", FILE]);
+    fio.args([
+        "--name=job",
+        "--size=256M",
+        "--fallocate=none",
+        "--scramble_buffers=0",
+        "--output-format=json",
+        "--filename",
+        FILE,
+    ]);
     let report: serde_json::Value = serde_json::from_slice(&output(fio.args(how).current_dir(dir))?)?;
     let rates = ["read", "write"].map(|way| report["jobs"][0][way]["bw_bytes"].as_f64());
     rates.into_iter().sum::<Option<f64>>().context("fio's report has no rate")

@@ -28,6 +28,8 @@ enum Workload {
     GitClone,
     SeqWrite,
     SeqRead,
+    /// The same, once the server has cached the file
+    SeqReread,
     RandomRead,
     RandomWrite,
     /// 4 KiB writes, each with an fsync
@@ -125,6 +127,7 @@ impl Workload {
             Self::GitClone => tree.clone_into(dir),
             Self::SeqWrite => Ok(fio::write_in_order(dir)? / fio::MIB),
             Self::SeqRead => Ok(fio::read_in_order(dir)? / fio::MIB),
+            Self::SeqReread => Ok(fio::read_in_order(dir).and_then(|_| fio::read_in_order(dir))? / fio::MIB),
             Self::RandomRead => fio::small_blocks(dir, &["--rw=randread"]),
             Self::RandomWrite => fio::small_blocks(dir, &["--rw=randwrite", "--end_fsync=1"]),
             Self::WriteFsync => fio::small_blocks(dir, &["--rw=randwrite", "--fsync=1"]),
@@ -134,7 +137,7 @@ impl Workload {
     fn figure(self, value: f64, is_own_mount: bool) -> Figure {
         let figure = match self {
             Self::Untar | Self::Remove | Self::GitClone => Figure::cost("seconds", value),
-            Self::SeqWrite | Self::SeqRead => Figure::rate("MiB/s", value),
+            Self::SeqWrite | Self::SeqRead | Self::SeqReread => Figure::rate("MiB/s", value),
             _ => Figure::rate("operations a second", value),
         };
         match (self, is_own_mount) {
