@@ -7,25 +7,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use aes_gcm::aead::{AeadInOut, KeyInit};
-use aes_gcm::aes::Aes256;
-use aes_gcm::{Aes256Gcm, Nonce};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::cipher::{AES_256, EncryptingKey, EncryptionContext, UnboundCipherKey};
 use bytes::{Bytes, BytesMut};
-use ctr::Ctr128BE;
-use ctr::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use parking_lot::Mutex;
 use ulid::Ulid;
 use zf_log::{MasterKey, Purpose, Salt};
 
 const PREFIX_LEN: usize = size_of::<Salt>() + size_of::<u64>();
 const TAG_LEN: usize = 16;
+const AES_BLOCK_LEN: usize = 16;
 
 pub(super) struct BlockCipher {
     master: MasterKey,
     /// This run's. Blocks of earlier runs name their own.
     salt: Salt,
     counter: AtomicU64,
-    keys: Mutex<HashMap<Salt, Arc<Aes256Gcm>>>,
+    keys: Mutex<HashMap<Salt, Arc<LessSafeKey>>>,
 }
 
 impl BlockCipher {
@@ -33,8 +31,11 @@ impl BlockCipher {
         Self { master, salt, counter: AtomicU64::new(0), keys: Mutex::default() }
     }
 
-    fn key(&self, salt: Salt) -> Arc<Aes256Gcm> {
-        let derive = || Arc::new(Aes256Gcm::new((&*self.master.derive(salt, Purpose::Index)).into()));
+    fn key(&self, salt: Salt) -> Arc<LessSafeKey> {
+        let derive = || {
+            let key = UnboundKey::new(&AES_256_GCM, &*self.master.derive(salt, Purpose::Index));
+            Arc::new(LessSafeKey::new(key.expect("it has 256 bits")))
+        };
         self.keys.lock().entry(salt).or_insert_with(derive).clone()
     }
 
@@ -42,36 +43,43 @@ impl BlockCipher {
         let counter = self.counter.fetch_add(1, Ordering::Relaxed).to_le_bytes();
         let mut block = [&self.salt.0[..], &counter, plain, &[0; TAG_LEN]].concat();
         let (text, tag) = block[PREFIX_LEN..].split_at_mut(plain.len());
-        let sealed = self.key(self.salt).encrypt_inout_detached(&nonce(counter), name.as_bytes(), text.into());
-        tag.copy_from_slice(&sealed.expect("GCM takes any block"));
+        let sealed = self.key(self.salt).seal_in_place_separate_tag(nonce(counter), Aad::from(name), text);
+        tag.copy_from_slice(sealed.expect("GCM takes any block").as_ref());
         block
     }
 
     pub fn open(&self, block: &[u8], name: &str) -> Option<Vec<u8>> {
         let (salt, rest) = block.split_first_chunk()?;
         let (counter, rest) = rest.split_first_chunk()?;
-        let (text, tag) = rest.split_last_chunk::<TAG_LEN>()?;
-        let mut plain = text.to_vec();
-        self.key(Salt(*salt))
-            .decrypt_inout_detached(&nonce(*counter), name.as_bytes(), plain.as_mut_slice().into(), tag.into())
-            .ok()?;
+        let mut plain = rest.to_vec();
+        let len = self.key(Salt(*salt)).open_in_place(nonce(*counter), Aad::from(name), &mut plain).ok()?.len();
+        plain.truncate(len);
         Some(plain)
     }
 
     /// Masks the bytes of a table that lie at `offset`, or unmasks them. With another table or offset, that gives noise.
     pub fn mask(&self, table: Ulid, offset: u64, bytes: impl Into<BytesMut>) -> Bytes {
         let key = self.master.derive(Salt(table.to_bytes()), Purpose::Table);
-        let (mut stream, mut bytes) = (Ctr128BE::<Aes256>::new((&*key).into(), &Default::default()), bytes.into());
-        stream.seek(offset);
-        stream.apply_keystream(&mut bytes);
+        let key = UnboundCipherKey::new(&AES_256, &*key).and_then(EncryptingKey::ctr).expect("it has 256 bits");
+        let apply = |block: u64, text: &mut [u8]| {
+            let counter = EncryptionContext::Iv128(u128::from(block).to_be_bytes().into());
+            key.less_safe_encrypt(text, counter).expect("counter mode takes any length");
+        };
+        // The key stream can be entered only where a block begins.
+        let (mut bytes, block, skip) = (bytes.into(), offset / AES_BLOCK_LEN as u64, offset as usize % AES_BLOCK_LEN);
+        let (mut first, head_len) = ([0; AES_BLOCK_LEN], bytes.len().min(AES_BLOCK_LEN - skip));
+        let (head, rest) = bytes.split_at_mut(head_len);
+        apply(block, &mut first);
+        head.iter_mut().zip(&first[skip..]).for_each(|(byte, mask)| *byte ^= mask);
+        apply(block + 1, rest);
         bytes.freeze()
     }
 }
 
-fn nonce(counter: [u8; 8]) -> Nonce<aes_gcm::aead::consts::U12> {
+fn nonce(counter: [u8; 8]) -> Nonce {
     let mut nonce = [0; 12];
     nonce[..8].copy_from_slice(&counter);
-    nonce.into()
+    Nonce::assume_unique_for_key(nonce)
 }
 
 #[async_trait::async_trait]
@@ -93,7 +101,9 @@ impl slatedb::BlockTransformer for BlockCipher {
 
 #[cfg(test)]
 mod tests {
-    use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+    use aes_gcm::Aes256Gcm;
+    use aes_gcm::aead::{Aead, KeyInit};
+    use ctr::cipher::{KeyIvInit, StreamCipher};
 
     use super::*;
 
@@ -134,17 +144,22 @@ mod tests {
     fn the_two_gcm_libraries_open_each_others_output() {
         let ours = cipher(1);
         let key = ours.master.derive(ours.salt, Purpose::Index);
-        let theirs = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &*key).unwrap());
-        let first_nonce = || Nonce::assume_unique_for_key([0; 12]);
+        let (theirs, first_nonce) = (Aes256Gcm::new((&*key).into()), Default::default());
 
-        let mut block = ours.seal(b"from aes-gcm", "");
-        assert_eq!(
-            theirs.open_in_place(first_nonce(), Aad::empty(), &mut block[PREFIX_LEN..]).unwrap(),
-            b"from aes-gcm"
-        );
+        let block = ours.seal(b"from aws-lc", "");
+        assert_eq!(theirs.decrypt(&first_nonce, &block[PREFIX_LEN..]).unwrap(), b"from aws-lc");
 
-        let mut text = b"from aws-lc".to_vec();
-        theirs.seal_in_place_append_tag(first_nonce(), Aad::empty(), &mut text).unwrap();
-        assert_eq!(ours.open(&[&block[..PREFIX_LEN], &text].concat(), "").unwrap(), b"from aws-lc");
+        let text = theirs.encrypt(&first_nonce, &b"from aes-gcm"[..]).unwrap();
+        assert_eq!(ours.open(&[&block[..PREFIX_LEN], &text].concat(), "").unwrap(), b"from aes-gcm");
+    }
+
+    #[test]
+    fn every_range_of_a_mask_is_that_of_another_library() {
+        let (ours, table, mut whole) = (cipher(1), Ulid(1), [0; 70]);
+        let key = ours.master.derive(Salt(table.to_bytes()), Purpose::Table);
+        ctr::Ctr128BE::<aes_gcm::aes::Aes256>::new((&*key).into(), &Default::default()).apply_keystream(&mut whole);
+        for (start, end) in (0..=whole.len()).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+            assert_eq!(ours.mask(table, start as u64, BytesMut::zeroed(end - start)), whole[start..end]);
+        }
     }
 }
