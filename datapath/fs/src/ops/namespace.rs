@@ -157,7 +157,7 @@ impl Txn<'_> {
         let (changes_parent, now) = (one.dir.ino != other.dir.ino, self.now());
         for (place, mut arriving) in [(&one, other.target), (&other, one.target)] {
             let (mut dir, is_dir) = (place.dir, arriving.attrs.is_dir());
-            require(!(changes_parent && is_dir) || !self.is_within(dir.ino, arriving.ino)?, Errno::INVAL)?;
+            require(!(changes_parent && is_dir && self.is_within(dir.ino, arriving.ino)?), Errno::INVAL)?;
             who.check(Access::WRITE, &dir.attrs)?;
             who.check_sticky(&dir.attrs, &place.target.attrs)?;
             if changes_parent {
