@@ -66,7 +66,10 @@ impl Client {
         let (mut node, mut walks) = (self.root().clone(), Vec::new());
         // The smallest message is just too short for 16 long names.
         let fitting = (node.core().terms.msize as usize - WALK_OVERHEAD) / (2 + MAX_NAME_LEN);
-        for part in names.chunks(fitting.min(MOST_NAMES_IN_WALK)) {
+        // ZeroFS does not know ".". All that it adds to a path is that what it follows must be a directory.
+        let needs_dir = names.last().is_some_and(|&name| name == ".");
+        let steps: Vec<&OsStr> = names.iter().copied().filter(|&name| name != ".").collect();
+        for part in steps.chunks(fitting.min(MOST_NAMES_IN_WALK)) {
             let walk;
             (node, walk) = node.walk(part);
             walks.push(walk);
@@ -74,7 +77,9 @@ impl Client {
         let last = walks.pop().unwrap_or_else(|| node.metadata());
         let started = start(&node);
         match walks.into_iter().try_for_each(|walk| walk.wait().map(drop)).and_then(|()| last.wait()) {
-            Ok(metadata) if !follow || metadata.kind() != Kind::Symlink => Ok((Ok((node, metadata)), started)),
+            Ok(metadata) if metadata.is_dir() || !(needs_dir || (follow && metadata.kind() == Kind::Symlink)) => {
+                Ok((Ok((node, metadata)), started))
+            }
             Ok(_) | Err(Error::Os(Errno::NOTDIR | Errno::LOOP)) => {
                 let (node, metadata) = self.walk_through_links(names, follow)?;
                 let started = start(&node);
@@ -89,6 +94,10 @@ impl Client {
         let mut ahead: Vec<OsString> = path.iter().rev().map(Into::into).collect();
         let (mut at, mut links) = (self.root().clone(), 0);
         while let Some(name) = ahead.pop() {
+            if name == "." {
+                require(at.metadata().wait()?.is_dir(), Errno::NOTDIR)?;
+                continue;
+            }
             let (next, walk) = at.walk(&[&name]);
             if walk.wait()?.kind() != Kind::Symlink || (ahead.is_empty() && !follow) {
                 at = next;

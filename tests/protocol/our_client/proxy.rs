@@ -130,6 +130,12 @@ impl Shared {
                 Request::Version { msize, version } if version.0 != self.dialect.token() => {
                     Verdict::reply(tag, Reply::Version { msize, version: Str(b"unknown") })
                 }
+                // As ZeroFS does.
+                Request::Walkgetattr { names, .. }
+                    if self.dialect == Dialect::Z && names.iter().any(|name| name.0 == b".") =>
+                {
+                    Verdict::reply(tag, Reply::Lerror { ecode: 2 })
+                }
                 request => self.judge.lock().unwrap()(tag, &request),
             };
             match verdict {
