@@ -55,9 +55,14 @@ impl Collector {
         Self { mover: Mover::new(upkeep.fs.clone(), segments.clone()), upkeep, segments, readers }
     }
 
-    pub async fn run(mut self, quiet_time: Duration) {
+    pub fn run(self, quiet_time: Duration) -> impl Future<Output = ()> {
         let is_new = self.segments.epochs.0.len() == 1;
-        let mut schedule = Schedule::new(quiet_time, self.reading(), self.upkeep.fs.usage().bytes, is_new);
+        // Counting begins now, and not when the task first runs: by then a client may have written.
+        let schedule = Schedule::new(quiet_time, self.reading(), self.upkeep.fs.usage().bytes, is_new);
+        self.follow(schedule)
+    }
+
+    async fn follow(mut self, mut schedule: Schedule) {
         loop {
             sleep(SECOND).await;
             let Some(depth) = schedule.after_a_second(self.reading()) else { continue };
