@@ -17,6 +17,8 @@ pub enum ReadError {
     Timeout { asked: &'static str },
     #[error("DRBD's state lists {0} twice")]
     Duplicate(&'static str),
+    #[error("DRBD's state lists too many peers or volumes for one resource")]
+    TooManyEntries,
 
     #[error("cannot reach the kernel over generic netlink: {0}")]
     Socket(#[source] io::Error),

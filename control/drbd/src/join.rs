@@ -5,6 +5,11 @@
 
 use crate::{Connection, Device, Disk, Fencing, Peer, Protocol, ReadError, Replication, Role, Volume};
 
+/// DRBD's own limit on nodes.
+const MAX_PEERS: usize = 32;
+/// Far more than any real resource has. It keeps the searches below short, whatever the input.
+const MAX_DISKS: usize = 4096;
+
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 pub struct NodeId(pub u32);
 
@@ -49,6 +54,9 @@ impl Lists {
     }
 
     pub fn join(&self) -> Result<Vec<Volume>, ReadError> {
+        if self.links.len() > MAX_PEERS || self.own_disks.len() + self.peer_disks.len() > MAX_DISKS {
+            return Err(ReadError::TooManyEntries);
+        }
         ensure_distinct(&self.own_disks, "a volume", |a, b| a.volume == b.volume || a.minor == b.minor)?;
         ensure_distinct(&self.links, "a peer", |a, b| a.node == b.node)?;
         ensure_distinct(&self.peer_disks, "a peer's volume", |a, b| (a.node, a.volume) == (b.node, b.volume))?;
