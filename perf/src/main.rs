@@ -3,6 +3,7 @@
 mod bucket;
 mod client;
 mod compare;
+mod copies;
 mod daemon;
 mod failover;
 mod idle;
@@ -104,6 +105,8 @@ enum Command {
         #[command(flatten)]
         settings: mount::Settings,
     },
+    /// Measure what the count of copies costs a write, on a DRBD Primary
+    Copies(copies::Settings),
 }
 
 #[derive(Args)]
@@ -156,8 +159,15 @@ impl Programs {
         let all = [(OURS, &self.ours, zerofs), (DIOD, &self.diod, Flavor::Diod), (ZEROFS, &self.zerofs, zerofs)];
         let server = |(name, program, flavor): (&str, &Option<PathBuf>, _)| {
             let store = self.minio.clone().map(|minio| StoreLaunch { minio, proxy_delay });
-            let launch =
-                Launch { program: program.clone()?, flavor, scratch: self.dir.clone()?, unix: self.unix, pair, store };
+            let launch = Launch {
+                program: program.clone()?,
+                flavor,
+                scratch: self.dir.clone()?,
+                unix: self.unix,
+                pair,
+                store,
+                more_config: String::new(),
+            };
             Some(Server { name: name.into(), source: Source::Launched(launch) })
         };
         all.into_iter().filter_map(server).collect()
@@ -237,6 +247,7 @@ fn main() -> Result<()> {
         Command::Mount { programs, memory_size_gb, settings } => {
             settings.run(&programs.servers(memory_size_gb, settings.pair, None))
         }
+        Command::Copies(settings) => settings.run(),
         Command::Failover { programs, settings } => {
             let delay = Duration::from_millis(settings.store_ms);
             settings.run(&programs.servers(settings.memory_size_gb, true, Some(delay)))

@@ -46,6 +46,8 @@ pub struct Launch {
     pub pair: bool,
     /// The object store to start for it. Without one, it keeps its data in a directory.
     pub store: Option<StoreLaunch>,
+    /// Further sections for its configuration.
+    pub more_config: String,
 }
 
 /// What becomes of a server's disk cache between two of its processes.

@@ -47,7 +47,7 @@ impl Node {
         };
         let (command, aname) = match launch.flavor {
             Flavor::Zerofs { memory_size_gb } => {
-                let common = zerofs_config(&cache, &data, store, &address, memory_size_gb);
+                let common = zerofs_config(&cache, &data, store, &address, memory_size_gb) + &launch.more_config;
                 fs::write(&config, common + &replication.as_ref().map(Replication::section).unwrap_or_default())?;
                 (zerofs_command(&launch.program, "run", &config), String::new())
             }

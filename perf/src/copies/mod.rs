@@ -1,0 +1,124 @@
+//! What the count of DRBD's copies costs a write. `docs/benchmarking.md` defines each scenario in words.
+
+mod local;
+mod report;
+mod served;
+mod stopwatch;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use self::report::Rounds;
+use self::stopwatch::{Outcome, Stopwatch};
+use crate::server::{Flavor, Launch, OURS, Server, Source};
+use crate::{option_name, or_all, seconds};
+
+const MANY_WRITERS: usize = 64;
+/// The blocks that each writer appends before the clock starts.
+const WARM_UP_BLOCKS: u64 = 4;
+/// Small enough for a test guest.
+const MEMORY_SIZE_GB: f64 = 0.25;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// One reading of DRBD's state
+    Reading,
+    /// One writer, on a server without [cluster]
+    Unchecked,
+    /// One writer, on a server that counts copies
+    Checked,
+    /// 64 writers on one connection to that server
+    CheckedDepth64,
+    /// 64 writers with a connection each
+    CheckedConns64,
+    /// A local write, fdatasync and `drbdsetup status`
+    Naive,
+    /// The same on 64 threads
+    #[value(name = "naive-64")]
+    Naive64,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Start this zerofs-fast binary
+    #[arg(long, value_name = "PATH")]
+    ours: PathBuf,
+    /// A directory on the mounted DRBD volume
+    #[arg(long, value_name = "SCRATCH")]
+    dir: PathBuf,
+    /// The DRBD resource, of which this node is Primary
+    #[arg(long, value_name = "NAME")]
+    resource: String,
+    /// Have the server ask `zerofs-fast replica` on this socket, not the kernel
+    #[arg(long, value_name = "PATH")]
+    status_socket: Option<PathBuf>,
+    /// Reach the server by Unix socket, not TCP
+    #[arg(long)]
+    unix: bool,
+    /// Scenarios to run, separated by commas [default: all]
+    #[arg(short, long, value_delimiter = ',')]
+    scenarios: Vec<Scenario>,
+    /// Seconds in each measurement
+    #[arg(short, long, default_value = "2", value_parser = seconds)]
+    duration: Duration,
+    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+impl Settings {
+    pub fn run(&self) -> Result<()> {
+        zf_drbd::check_name(&self.resource)?;
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
+        let stopwatch = Stopwatch::new(&self.dir, self.duration)?;
+        let mut order = or_all(&self.scenarios).to_vec();
+        let mut rounds = Rounds::default();
+        for round in 1..=self.rounds {
+            for &scenario in &order {
+                let title = format!("{}, round {round}", option_name(&scenario));
+                let outcome = self.measure(scenario, &stopwatch).context(title.clone())?;
+                eprintln!("{title}: {:.1} op/s, p50 {:.0} µs", outcome.per_second, outcome.p50_us);
+                rounds.push(scenario, outcome);
+            }
+            // A drift in the machine's speed should favour neither side.
+            order.reverse();
+        }
+        print!("{rounds}");
+        Ok(())
+    }
+
+    fn measure(&self, scenario: Scenario, stopwatch: &Stopwatch) -> Result<Outcome> {
+        let served = |config, connections, depth| served::write(&self.server(config), connections, depth, stopwatch);
+        match scenario {
+            Scenario::Reading => local::read_state(&self.resource, stopwatch),
+            Scenario::Unchecked => served(String::new(), 1, 1),
+            Scenario::Checked => served(self.cluster_section()?, 1, 1),
+            Scenario::CheckedDepth64 => served(self.cluster_section()?, 1, MANY_WRITERS),
+            Scenario::CheckedConns64 => served(self.cluster_section()?, MANY_WRITERS, 1),
+            Scenario::Naive => local::write_naively(&self.dir, &self.resource, 1, stopwatch),
+            Scenario::Naive64 => local::write_naively(&self.dir, &self.resource, MANY_WRITERS, stopwatch),
+        }
+    }
+
+    fn cluster_section(&self) -> Result<String> {
+        let socket = self.status_socket.as_ref().map(std::path::absolute).transpose()?;
+        let socket = socket.map(|path| format!("status_socket = {path:?}\n")).unwrap_or_default();
+        Ok(format!("[cluster]\nprofile = \"ha-3\"\nresource = {:?}\n{socket}", self.resource))
+    }
+
+    fn server(&self, more_config: String) -> Server {
+        let launch = Launch {
+            program: self.ours.clone(),
+            flavor: Flavor::Zerofs { memory_size_gb: MEMORY_SIZE_GB },
+            scratch: self.dir.clone(),
+            unix: self.unix,
+            pair: false,
+            store: None,
+            more_config,
+        };
+        Server { name: OURS.into(), source: Source::Launched(launch) }
+    }
+}
