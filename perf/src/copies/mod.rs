@@ -14,7 +14,7 @@ use clap::ValueEnum;
 
 use self::report::Rounds;
 use self::stopwatch::{Outcome, Stopwatch};
-use crate::server::{Flavor, Launch, OURS, Server, Source};
+use crate::server::{Flavor, Launch, Server, Source};
 use crate::{option_name, or_all, seconds};
 
 const MANY_WRITERS: usize = 64;
@@ -40,6 +40,12 @@ enum Scenario {
     /// The same on 64 threads
     #[value(name = "naive-64")]
     Naive64,
+}
+
+impl Scenario {
+    fn is_one_served_writer(self) -> bool {
+        matches!(self, Self::Unchecked | Self::Checked)
+    }
 }
 
 #[derive(clap::Args)]
@@ -74,14 +80,17 @@ impl Settings {
         zf_drbd::check_name(&self.resource)?;
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
         let stopwatch = Stopwatch::new(&self.dir, self.duration)?;
-        let mut order = or_all(&self.scenarios).to_vec();
+        let chosen = or_all(&self.scenarios);
+        let mut order: Vec<_> = Scenario::value_variants().iter().copied().filter(|one| chosen.contains(one)).collect();
         let mut rounds = Rounds::default();
         for round in 1..=self.rounds {
-            for &scenario in &order {
-                let title = format!("{}, round {round}", option_name(&scenario));
-                let outcome = self.measure(scenario, &stopwatch).context(title.clone())?;
-                eprintln!("{title}: {:.1} op/s, p50 {:.0} µs", outcome.per_second, outcome.p50_us);
-                rounds.push(scenario, outcome);
+            for together in order.chunk_by(|a, b| a.is_one_served_writer() && b.is_one_served_writer()) {
+                let names: Vec<_> = together.iter().map(option_name).collect();
+                let outcomes = self.measure(together, &stopwatch).with_context(|| names.join(" and "))?;
+                for ((&scenario, name), outcome) in together.iter().zip(names).zip(outcomes) {
+                    eprintln!("{name}, round {round}: {:.1} op/s, p50 {:.0} µs", outcome.per_second, outcome.p50_us);
+                    rounds.push(scenario, outcome);
+                }
             }
             // A drift in the machine's speed should favour neither side.
             order.reverse();
@@ -90,16 +99,18 @@ impl Settings {
         Ok(())
     }
 
-    fn measure(&self, scenario: Scenario, stopwatch: &Stopwatch) -> Result<Outcome> {
-        let served = |config, connections, depth| served::write(&self.server(config), connections, depth, stopwatch);
-        match scenario {
-            Scenario::Reading => local::read_state(&self.resource, stopwatch),
-            Scenario::Unchecked => served(String::new(), 1, 1),
-            Scenario::Checked => served(self.cluster_section()?, 1, 1),
-            Scenario::CheckedDepth64 => served(self.cluster_section()?, 1, MANY_WRITERS),
-            Scenario::CheckedConns64 => served(self.cluster_section()?, MANY_WRITERS, 1),
-            Scenario::Naive => local::write_naively(&self.dir, &self.resource, 1, stopwatch),
-            Scenario::Naive64 => local::write_naively(&self.dir, &self.resource, MANY_WRITERS, stopwatch),
+    /// Only `unchecked` and `checked` come `together`. The others come alone.
+    fn measure(&self, together: &[Scenario], stopwatch: &Stopwatch) -> Result<Vec<Outcome>> {
+        let servers = together.iter().map(|&scenario| self.server(scenario)).collect::<Result<Vec<_>>>()?;
+        let served = |connections, depth| served::write(&servers, connections, depth, stopwatch);
+        let naive = |writers| Ok(vec![local::write_naively(&self.dir, &self.resource, writers, stopwatch)?]);
+        match together[0] {
+            Scenario::Reading => Ok(vec![local::read_state(&self.resource, stopwatch)?]),
+            Scenario::Unchecked | Scenario::Checked => served(1, 1),
+            Scenario::CheckedDepth64 => served(1, MANY_WRITERS),
+            Scenario::CheckedConns64 => served(MANY_WRITERS, 1),
+            Scenario::Naive => naive(1),
+            Scenario::Naive64 => naive(MANY_WRITERS),
         }
     }
 
@@ -109,7 +120,7 @@ impl Settings {
         Ok(format!("[cluster]\nprofile = \"ha-3\"\nresource = {:?}\n{socket}", self.resource))
     }
 
-    fn server(&self, more_config: String) -> Server {
+    fn server(&self, scenario: Scenario) -> Result<Server> {
         let launch = Launch {
             program: self.ours.clone(),
             flavor: Flavor::Zerofs { memory_size_gb: MEMORY_SIZE_GB },
@@ -117,8 +128,8 @@ impl Settings {
             unix: self.unix,
             pair: false,
             store: None,
-            more_config,
+            more_config: if scenario == Scenario::Unchecked { String::new() } else { self.cluster_section()? },
         };
-        Server { name: OURS.into(), source: Source::Launched(launch) }
+        Ok(Server { name: option_name(&scenario), source: Source::Launched(launch) })
     }
 }

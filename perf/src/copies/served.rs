@@ -6,47 +6,83 @@ use anyhow::Result;
 use zf_wire::Dialect;
 
 use super::WARM_UP_BLOCKS;
-use super::stopwatch::{Outcome, Stopwatch};
+use super::stopwatch::{Laps, Outcome, Stopwatch};
 use crate::DEFAULT_MSIZE;
-use crate::client::{Client, Counters, Lane, ROOT};
+use crate::client::{Client, Counters, Endpoint, Lane, ROOT};
 use crate::pattern::{BLOCK, Name, Pattern};
 use crate::server::Server;
 
-/// Starts the server, and runs `depth` writers on each of the `connections`.
-pub fn write(server: &Server, connections: usize, depth: usize, stopwatch: &Stopwatch) -> Result<Outcome> {
-    let (contents, blocks) = (Pattern::new(fastrand::u64(..)), Counters::new(connections * depth));
-    let writer = |lane: Lane<'_>| lane.connection * depth + lane.index;
-    let pattern = |lane: Lane<'_>| contents.derive(writer(lane) as u64);
-    let append = async |lane: Lane<'_>| {
-        lane.write(lane.fid(), pattern(lane), blocks.next(writer(lane)) * BLOCK, BLOCK).await?;
-        lane.fsync(lane.fid()).await
-    };
+/// Starts the servers, and gives each `depth` writers on each of the `connections`. The servers take turns.
+pub fn write(servers: &[Server], connections: usize, depth: usize, stopwatch: &Stopwatch) -> Result<Vec<Outcome>> {
+    with_all(servers, &[], &|endpoints| {
+        let sides = endpoints.iter().map(|endpoint| Writers::start(endpoint, connections, depth));
+        let sides = sides.collect::<Result<Vec<_>>>()?;
+        let outcomes = stopwatch.time_sides(sides.len(), |side, laps| sides[side].run(laps))?;
+        sides.iter().try_for_each(Writers::verify).map(|()| outcomes)
+    })
+}
 
-    server.start(Dialect::Z, DEFAULT_MSIZE)?.finish_after(|instance| {
-        let client = Client::connect(&instance.endpoint, connections)?;
-        client.run(depth, async |lane| {
-            lane.create(lane.walk(ROOT, &[]).await?, &Name::new(writer(lane) as u64)).await?;
+/// Does `work` while all the servers run, so that a failure comes with their logs.
+fn with_all<T>(servers: &[Server], started: &[Endpoint], work: &dyn Fn(&[Endpoint]) -> Result<T>) -> Result<T> {
+    let Some((server, rest)) = servers.split_first() else { return work(started) };
+    let instance = server.start(Dialect::Z, DEFAULT_MSIZE)?;
+    let started = [started, std::slice::from_ref(&instance.endpoint)].concat();
+    instance.finish_after(|_| with_all(rest, &started, work))
+}
+
+/// Each lane is a writer, and its fid is its file.
+struct Writers {
+    client: Client,
+    depth: usize,
+    contents: Pattern,
+    /// By writer.
+    blocks: Counters,
+}
+
+impl Writers {
+    fn start(endpoint: &Endpoint, connections: usize, depth: usize) -> Result<Self> {
+        let (contents, blocks) = (Pattern::new(fastrand::u64(..)), Counters::new(connections * depth));
+        let writers = Self { client: Client::connect(endpoint, connections)?, depth, contents, blocks };
+        writers.client.run(depth, async |lane| {
+            lane.create(lane.walk(ROOT, &[]).await?, &Name::new(writers.number(lane) as u64)).await?;
             for _ in 0..WARM_UP_BLOCKS {
-                append(lane).await?;
+                writers.append(lane).await?;
             }
             Ok(())
         })?;
-        let outcome = stopwatch.time(|laps| {
-            client.run(depth, async |lane| {
-                loop {
-                    let start = Instant::now();
-                    append(lane).await?;
-                    if !laps.record(start) {
-                        return Ok(());
-                    }
+        Ok(writers)
+    }
+
+    fn run(&self, laps: &Laps) -> Result<()> {
+        self.client.run(self.depth, async |lane| {
+            loop {
+                let start = Instant::now();
+                self.append(lane).await?;
+                if !laps.record(start) {
+                    return Ok(());
                 }
-            })
-        })?;
-        client.run(depth, async |lane| {
-            let len = blocks.get(writer(lane)) * BLOCK;
+            }
+        })
+    }
+
+    fn verify(&self) -> Result<()> {
+        self.client.run(self.depth, async |lane| {
+            let len = self.blocks.get(self.number(lane)) * BLOCK;
             lane.verify_size(lane.fid(), len).await?;
-            lane.read(lane.fid(), pattern(lane), 0, len).await
-        })?;
-        Ok(outcome)
-    })
+            lane.read(lane.fid(), self.pattern(lane), 0, len).await
+        })
+    }
+
+    async fn append(&self, lane: Lane<'_>) -> Result<()> {
+        lane.write(lane.fid(), self.pattern(lane), self.blocks.next(self.number(lane)) * BLOCK, BLOCK).await?;
+        lane.fsync(lane.fid()).await
+    }
+
+    fn number(&self, lane: Lane<'_>) -> usize {
+        lane.connection * self.depth + lane.index
+    }
+
+    fn pattern(&self, lane: Lane<'_>) -> Pattern {
+        self.contents.derive(self.number(lane) as u64)
+    }
 }

@@ -8,6 +8,9 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use zf_drbd::Device;
 
+/// Short enough for neighbouring turns to meet the same load on the machine.
+const TURN: Duration = Duration::from_millis(20);
+
 pub struct Stopwatch {
     /// The device under the scratch directory.
     pub device: Device,
@@ -22,7 +25,15 @@ pub struct Outcome {
     pub device_writes_per_op: Option<f64>,
 }
 
-/// One measurement that is under way.
+/// What one side of a measurement has come to so far.
+#[derive(Default)]
+struct Tally {
+    latencies: Vec<Duration>,
+    elapsed: Duration,
+    device_writes: Option<f64>,
+}
+
+/// One turn that is under way.
 pub struct Laps {
     deadline: Instant,
     latencies: Mutex<Vec<Duration>>,
@@ -35,24 +46,31 @@ impl Stopwatch {
     }
 
     /// Each worker in `work` repeats its operation for as long as [`Laps::record`] says.
-    pub fn time(&self, work: impl FnOnce(&Laps) -> Result<()>) -> Result<Outcome> {
+    pub fn time(&self, mut work: impl FnMut(&Laps) -> Result<()>) -> Result<Outcome> {
+        Ok(self.time_sides(1, |_, laps| work(laps))?.remove(0))
+    }
+
+    /// The same for several sides, which take short turns: a machine's speed drifts by more than they may differ.
+    pub fn time_sides(&self, sides: usize, mut work: impl FnMut(usize, &Laps) -> Result<()>) -> Result<Vec<Outcome>> {
         // This measurement should not pay for the dirty pages of its preparation.
         rustix::fs::sync();
-        let (writes_before, start) = (self.device_writes(), Instant::now());
-        let laps = Laps { deadline: start + self.duration, latencies: Mutex::default() };
-        work(&laps)?;
-        let (elapsed, writes_after) = (start.elapsed(), self.device_writes());
-
-        let mut latencies = laps.latencies.into_inner();
-        latencies.sort();
-        let operations = latencies.len() as f64;
-        let percentile_us = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1e6;
-        Ok(Outcome {
-            per_second: operations / elapsed.as_secs_f64(),
-            p50_us: percentile_us(50),
-            p99_us: percentile_us(99),
-            device_writes_per_op: writes_after.zip(writes_before).map(|(after, before)| (after - before) / operations),
-        })
+        let turn = if sides == 1 { self.duration } else { TURN };
+        let mut tallies: Vec<_> = (0..sides).map(|_| Tally::default()).collect();
+        loop {
+            for (side, tally) in tallies.iter_mut().enumerate() {
+                let (writes_before, start) = (self.device_writes(), Instant::now());
+                let laps = Laps { deadline: start + turn, latencies: Mutex::default() };
+                work(side, &laps)?;
+                tally.elapsed += start.elapsed();
+                tally.latencies.extend(laps.latencies.into_inner());
+                if let Some((after, before)) = self.device_writes().zip(writes_before) {
+                    *tally.device_writes.get_or_insert_default() += after - before;
+                }
+            }
+            if tallies.iter().all(|tally| tally.elapsed >= self.duration) {
+                return Ok(tallies.into_iter().map(Tally::into_outcome).collect());
+            }
+        }
     }
 
     fn device_writes(&self) -> Option<f64> {
@@ -60,6 +78,20 @@ impl Stopwatch {
         let Device { major, minor } = self.device;
         let stat = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
         stat.split_whitespace().nth(WRITES_COMPLETED)?.parse().ok()
+    }
+}
+
+impl Tally {
+    fn into_outcome(mut self) -> Outcome {
+        self.latencies.sort();
+        let operations = self.latencies.len();
+        let percentile_us = |percent: usize| self.latencies[operations * percent / 100].as_secs_f64() * 1e6;
+        Outcome {
+            per_second: operations as f64 / self.elapsed.as_secs_f64(),
+            p50_us: percentile_us(50),
+            p99_us: percentile_us(99),
+            device_writes_per_op: self.device_writes.map(|writes| writes / operations as f64),
+        }
     }
 }
 
