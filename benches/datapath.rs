@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use zf_log::{
-    Compression, Effect, Epoch, FRAME_LEN, KeyRing, Log, LogOptions, MasterKey, Need, Opener, Payload, Position, Salt,
-    Sealer, SegmentKind, SegmentNo,
+    Commit, Compression, Effect, Epoch, FRAME_LEN, KeyRing, Log, LogOptions, MasterKey, Need, Opener, Payload,
+    Position, Salt, Sealer, SegmentKind, SegmentNo,
 };
 use zf_wire::{Data, Dialect, Envelope, Fid, Reply, Request, Stat, Tag};
 
@@ -33,12 +33,12 @@ fn text(len: usize) -> Vec<u8> {
 struct NullDisk(Log);
 
 impl NullDisk {
-    fn new(keys: &KeyRing, sync_writes: bool) -> Self {
+    fn new(keys: &KeyRing, commit: Commit) -> Self {
         let log = Log::new(
             SegmentKind::File,
             SegmentNo(0),
             keys,
-            LogOptions { sync_writes, unwritten_limit: 8 << 20, window_len: 8 << 20 },
+            LogOptions { commit, unwritten_limit: 8 << 20, window_len: 8 << 20 },
         );
         log.provisioned(SegmentNo::LAST);
         Self(log)
@@ -79,7 +79,7 @@ fn sealing(c: &mut Criterion) {
             });
 
             sealer.seal_inline(0, &data, &mut payload);
-            let log = NullDisk::new(&keys, false).0;
+            let log = NullDisk::new(&keys, Commit::Logged).0;
             let placed = log.append(&sealer.seal_record(&(), &payload), Effect::Grows).expect("the log is empty");
             let frame = payload.frames()[0].placed_at(placed.payload);
             let stored = log.read_recent(frame.position(), frame.stored_len()).expect("it was just appended");
@@ -101,7 +101,7 @@ fn append(c: &mut Criterion) {
     sealer.seal_inline(0, &noise(4096), &mut small);
     let large: Payload = (0..4).map(|_| sealer.seal_run(0, &noise(256 << 10))).collect();
     for (name, payload) in [("metadata", Payload::EMPTY), ("4 KiB", &small), ("1 MiB", &large)] {
-        let (disk, record) = (NullDisk::new(&keys, false), sealer.seal_record(&METADATA, payload));
+        let (disk, record) = (NullDisk::new(&keys, Commit::Logged), sealer.seal_record(&METADATA, payload));
         c.bench_function(&format!("append/{name}"), |b| {
             b.iter(|| {
                 disk.0.append(&record, Effect::Grows).expect("the disk keeps up");
@@ -113,7 +113,7 @@ fn append(c: &mut Criterion) {
 
 fn gate(c: &mut Criterion) {
     let keys = keys();
-    let (disk, mut sealer) = (NullDisk::new(&keys, true), Sealer::new(&keys, Compression::Lz4));
+    let (disk, mut sealer) = (NullDisk::new(&keys, Commit::Durable), Sealer::new(&keys, Compression::Lz4));
     c.bench_function("gate/check", |b| b.iter(|| disk.0.gate().admits(black_box(Need::Committed(Position(1))))));
 
     let record = sealer.seal_record(&METADATA, Payload::EMPTY);

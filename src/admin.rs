@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use zf_admin::{ControlSocket, Copies, Latency, Positions, Role, Status, Subject};
 use zf_config::Config;
+use zf_copies::Checker;
 use zf_engine::{Endpoint, Lineage, Listener};
 use zf_log::{Latencies, Log, Position};
+
+use crate::server::Threads;
 
 /// Speaks for the server, which is starting until it has a subject.
 #[derive(Default)]
@@ -19,16 +21,22 @@ pub struct Admin {
     subject: OnceLock<Arc<dyn Subject>>,
     is_stopping: AtomicBool,
     pub(crate) upload_times: Arc<Latencies>,
+    _http: Option<Threads>,
 }
 
 impl Admin {
-    /// Serves the `[prometheus]` addresses, on the current runtime.
+    /// Serves the `[prometheus]` addresses. They have a thread of their own, so that a disk which hangs, as DRBD's does
+    /// while a peer is fenced, cannot make a healthy node look dead.
     pub fn start(config: &Config) -> anyhow::Result<Arc<Self>> {
-        let admin = Arc::new(Self::default());
+        if config.metrics_addresses.is_empty() {
+            return Ok(Arc::default());
+        }
+        let (threads, http) = Threads::start("http", 1)?;
+        let admin = Arc::new(Self { _http: Some(threads), ..Self::default() });
         for &address in &config.metrics_addresses {
             let listener = Listener::bind(Endpoint::Tcp(address))?;
             tracing::info!("serving metrics on {}", listener.endpoint());
-            tokio::spawn(zf_admin::serve_http(zf_pair::listen_on(&listener, &Handle::current())?, admin.clone()));
+            http.spawn(zf_admin::serve_http(zf_pair::listen_on(&listener, &http)?, admin.clone()));
         }
         Ok(admin)
     }
@@ -79,25 +87,31 @@ pub(crate) struct Standalone {
     pub log: Arc<Log>,
     pub indexed: watch::Receiver<Position>,
     pub lineage: Lineage,
+    /// With `[cluster]`.
+    pub checker: Option<Checker>,
 }
 
 impl Subject for Standalone {
     fn status(&self) -> Status {
         let [head, durable, indexed] =
             [self.log.head(), self.log.gate().durable(), *self.indexed.borrow()].map(|at| Some(at.0));
+        let (copies, checks) = self.checker.as_ref().map(Checker::status).unzip();
         Status {
-            role: Role::Standalone,
+            role: if checks.is_some() { Role::Active } else { Role::Standalone },
             serving: !self.log.gate().is_shut(),
             epoch: Some(self.lineage.epoch.0),
             token: Some(self.lineage.token),
             positions: Positions { head, durable, indexed, ..Positions::default() },
-            replication: Copies { copies: 1, required: 1, single_copy_until: None },
+            replication: copies.unwrap_or(Copies { copies: 1, required: 1, single_copy_until: None }),
+            checks,
             ..Status::default()
         }
     }
 
     fn latencies(&self) -> Vec<Latency> {
-        Vec::new()
+        let help = "One reading of DRBD's state.";
+        let times = self.checker.iter().map(|checker| checker.times().micros());
+        times.map(|micros| Latency { name: "replication_check", help, micros }).collect()
     }
 
     fn switchover(&self) -> Verdict {

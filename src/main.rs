@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
-use zerofs_fast::{Admin, ImportArgs, MOUNT_HELPER_NAME, MountArgs, Server};
+use zerofs_fast::{Admin, ImportArgs, MOUNT_HELPER_NAME, MountArgs, ReplicaArgs, Server};
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
 use zf_engine::{Endpoint, Listener};
@@ -66,6 +66,11 @@ enum Command {
         #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
         config: PathBuf,
     },
+    /// Plan, build and operate a DRBD cluster
+    #[command(subcommand)]
+    Cluster(zf_cluster::Command),
+    /// Tell DRBD's state on a read-only Unix socket, for a server in a container
+    Replica(ReplicaArgs),
     /// A pair's node starts this itself
     #[command(name = zf_pair::WITNESS_COMMAND, hide = true)]
     Witness { server: i32, peer: String },
@@ -109,6 +114,8 @@ fn main() -> ExitCode {
         Command::Run { config, listen } => run(config.as_deref(), listen),
         Command::Status { config, json } => block_on(status(&config, json)),
         Command::Switchover { config } => block_on(switchover(&config)),
+        Command::Cluster(command) => command.run(),
+        Command::Replica(args) => block_on(zerofs_fast::replica(args)),
         Command::Witness { server, peer } => witness(server, &peer),
         Command::Fsck { config, data } => block_on(async { zerofs_fast::fsck(&Config::load(&config)?, data).await }),
         Command::ChangePassword { config } => {
@@ -128,7 +135,8 @@ fn take_name() {
 }
 
 fn state_dir(config: &Path) -> anyhow::Result<PathBuf> {
-    let replication = Config::load(config)?.replication;
+    let Config { replication, cluster, .. } = Config::load(config)?;
+    ensure!(cluster.is_none(), "{} is for a DRBD cluster; see `zerofs-fast cluster --help`", config.display());
     Ok(replication
         .with_context(|| format!("{} has no [replication], so it is no node of a pair", config.display()))?
         .state_dir)
@@ -174,7 +182,9 @@ fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()
     let added = listen.into_iter().filter(|address| !config.addresses.contains(address));
     let tcp = config.addresses.iter().copied().chain(added).map(Endpoint::Tcp);
     let unix = config.unix_socket.clone().map(|path| Endpoint::Unix { path, owner_only: config_path.is_none() });
-    let listeners = unix.into_iter().chain(tcp).map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
+    // Pacemaker brings the floating IP up only once the server is ready.
+    let bind = if config.cluster.is_some() { Listener::bind_early } else { Listener::bind };
+    let listeners = unix.into_iter().chain(tcp).map(bind).collect::<Result<Vec<_>, _>>()?;
     ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());
 
     raise_file_limit()?;

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::iter;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
@@ -55,9 +54,8 @@ impl Observer for Console {
             format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii())
         };
         let path: String = if path.is_empty() { "(volume)".into() } else { path.utf8_chunks().map(escape).collect() };
-        let causes: Vec<_> = iter::successors(Some(cause), |&cause| cause.source()).map(ToString::to_string).collect();
         // The exit status still tells if nobody is reading.
-        let _ = writeln!(io::stdout(), "{path}: {}", causes.join(": "));
+        let _ = writeln!(io::stdout(), "{path}: {}", zf_admin::causes(cause));
     }
 
     fn progress(&mut self, checked: Totals, all: Totals) {

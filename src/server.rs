@@ -7,15 +7,17 @@ use std::{io, thread};
 use tokio::runtime::{self, Handle, Runtime};
 use zf_bucket::Bucket;
 use zf_config::{Config, Storage};
+use zf_copies::Checker;
 use zf_engine::ring::Ring;
 use zf_engine::{Engine, EngineOptions, Farewell, Lineage, Listener, Served};
 use zf_fs::{FsOptions, SystemClock};
-use zf_log::{Compression, LogOptions};
+use zf_log::{Commit, Compression, LogOptions};
 use zf_store::{
     BucketOptions, CacheOptions, Entropy, HostDisk, Outside, Place, StoreError, Unlocked, Volume, VolumeOptions,
 };
 
 use crate::admin::{Admin, Standalone};
+use crate::copies;
 use crate::memory::Shares;
 
 const CONTROL_NICENESS: i32 = 5;
@@ -54,6 +56,8 @@ pub fn system() -> Outside {
 pub struct Server {
     volume: Volume,
     engine: Engine,
+    /// It owns the checker, which replies wait for.
+    _subject: Arc<Standalone>,
     _transfers: Option<Threads>,
 }
 
@@ -85,6 +89,10 @@ impl Server {
         outside: &Outside,
         new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
+        let source = match &config.cluster {
+            Some(cluster) => Some((copies::locate(cluster).await?, cluster.data_dir.clone())),
+            None => None,
+        };
         let (volume, transfers) = match place(config)? {
             Place::Directory(path) => {
                 let options = volume_options(config, &Shares::of(config));
@@ -95,11 +103,15 @@ impl Server {
                 (volume.take().await?, Some(transfers))
             }
         };
-        let served = served(&volume);
-        let subject = Standalone { log: volume.fs().log().clone(), indexed: volume.indexed(), lineage: served.lineage };
+        let (served, log) = (served(&volume), volume.fs().log().clone());
+        let checker = match source {
+            Some((source, dir)) => Some(Checker::start(log.clone(), outside.clock.clone(), source, dir).await?),
+            None => None,
+        };
+        let subject = Arc::new(Standalone { log, indexed: volume.indexed(), lineage: served.lineage, checker });
         let engine = start_engine(config, served, listeners, new_ring)?;
-        admin.show(Arc::new(subject));
-        Ok(Self { engine, volume, _transfers: transfers })
+        admin.show(subject.clone());
+        Ok(Self { engine, volume, _subject: subject, _transfers: transfers })
     }
 
     /// Returns if the server cannot go on. It should then be stopped.
@@ -181,8 +193,13 @@ pub(crate) fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions 
         zf_config::Compression::Zstd(level) => Compression::Zstd(level),
         zf_config::Compression::Lz4 => Compression::Lz4,
     };
+    let commit = match config.cluster {
+        Some(_) => Commit::Checked,
+        None if config.sync_writes => Commit::Durable,
+        None => Commit::Logged,
+    };
     VolumeOptions {
-        log: LogOptions { sync_writes: config.sync_writes, unwritten_limit: memory.unwritten, window_len: memory.log },
+        log: LogOptions { commit, unwritten_limit: memory.unwritten, window_len: memory.log },
         fs: FsOptions {
             quota: config.quota_bytes,
             compression,

@@ -1,4 +1,4 @@
-//! The loop that both listeners run.
+//! The loop that every listener of the control plane runs.
 
 use std::io;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use tokio::sync::Semaphore;
 /// Further connections wait in the kernel's backlog, where they take none of the descriptors that 9P needs.
 const MAX_CONNECTIONS: usize = 64;
 /// How long a client may take over sending its request and reading the reply.
-pub(crate) const CLIENT_WAIT: Duration = Duration::from_secs(5);
+pub const CLIENT_WAIT: Duration = Duration::from_secs(5);
 /// The usual cause of a failed accept is a lack of descriptors, which trying again at once would not cure.
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 /// Answers each connection in a task of its own, for ever. Dropping this future lets those tasks finish.
-pub(crate) async fn each<Stream, Address, Accepting, Answering>(
+pub async fn accept_each<Stream, Address, Accepting, Answering>(
     accept: impl Fn() -> Accepting,
     answer: impl Fn(Stream) -> Answering,
 ) where

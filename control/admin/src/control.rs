@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use crate::Subject;
-use crate::accept::{self, CLIENT_WAIT};
+use crate::accept::{CLIENT_WAIT, accept_each};
 
 pub(crate) const STATUS: &[u8] = b"status\n";
 pub(crate) const SWITCHOVER: &[u8] = b"switchover\n";
@@ -44,7 +44,7 @@ impl ControlSocket {
 
     /// Runs for ever.
     pub async fn serve(self, subject: Arc<dyn Subject>) {
-        accept::each(|| self.listener.accept(), |stream| answer(stream, subject.clone())).await;
+        accept_each(|| self.listener.accept(), |stream| answer(stream, subject.clone())).await;
     }
 }
 

@@ -13,9 +13,9 @@ use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use crate::accept::{self, CLIENT_WAIT};
+use crate::accept::{CLIENT_WAIT, accept_each};
 use crate::metrics::Metrics;
-use crate::{Status, Subject};
+use crate::{Checks, Status, Subject};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -23,7 +23,7 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Runs for ever.
 pub async fn serve_http(listener: TcpListener, subject: Arc<dyn Subject>) {
-    accept::each(|| listener.accept(), |stream| answer(stream, subject.clone())).await;
+    accept_each(|| listener.accept(), |stream| answer(stream, subject.clone())).await;
 }
 
 async fn answer(stream: TcpStream, subject: Arc<dyn Subject>) -> io::Result<()> {
@@ -53,10 +53,15 @@ fn respond<Body>(request: &Request<Body>, subject: &dyn Subject) -> Response<Str
     }
 }
 
-/// Load balancers pass this on to anyone, so it names no node.
-fn readiness(Status { serving, role, mode, replication, .. }: &Status) -> Response<String> {
+/// Load balancers pass this on to anyone, so it names no node. Stopped writes leave a node ready: reads go on, and no
+/// other node would have more copies.
+fn readiness(Status { serving, role, mode, replication, checks, .. }: &Status) -> Response<String> {
     let code = if *serving { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let body = json!({ "ready": serving, "role": role, "mode": mode, "replication": replication });
+    let mut body = json!({ "ready": serving, "role": role, "mode": mode, "replication": replication });
+    if let Some(Checks { writes_stopped, .. }) = checks {
+        body["writes"] = json!(if *serving && writes_stopped.is_none() { "accepted" } else { "stopped" });
+        body["reason"] = json!(writes_stopped);
+    }
     response(code, "application/json", format!("{body}\n"))
 }
 

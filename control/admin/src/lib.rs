@@ -13,11 +13,13 @@ mod text;
 
 use std::pin::Pin;
 
+pub use accept::{CLIENT_WAIT, accept_each};
 pub use ask::{AskError, ask_status, ask_switchover};
 pub use control::ControlSocket;
 pub use http::serve_http;
 pub use metrics::Latency;
-pub use status::{Copies, Mode, Peer, Positions, Role, Status};
+pub use status::{Checks, Copies, Mode, Peer, Positions, Role, Status};
+pub use text::{Plain, causes, utc};
 
 /// The node. Its methods are called on the runtime's threads, and must not block.
 pub trait Subject: Send + Sync + 'static {

@@ -53,8 +53,19 @@ impl Display for Metrics {
 
         // Until the marker has been read, a 0 would look like a reset.
         if status.epoch.is_some() {
-            page.family("failovers_total", "counter", "How often the volume has changed leader.")?;
-            page.sample("failovers_total", status.failovers)?;
+            page.counter("failovers_total", "How often the volume has changed leader.", status.failovers)?;
+        }
+        if let Some(checks) = &status.checks {
+            let (stopped, until) = (u8::from(checks.writes_stopped.is_some()), copies.single_copy_until.unwrap_or(0));
+            page.gauge("replication_writes_stopped", "1 while writes are refused for want of copies.", Some(stopped))?;
+            let help = "When the single-copy decision ends, or 0 if none stands.";
+            page.gauge("replication_single_copy_until_seconds", help, Some(until))?;
+            let help = "Writes and fsyncs that got EROFS, and changed nothing.";
+            page.counter("replication_refused_writes_total", help, checks.refused_writes)?;
+            let help = "Writes and fsyncs that got EIO, since their copies could not be confirmed.";
+            page.counter("replication_unconfirmed_writes_total", help, checks.unconfirmed_writes)?;
+            let help = "Checks of the copies that got no reading in time.";
+            page.counter("replication_failed_checks_total", help, checks.failed_checks)?;
         }
         self.latencies.iter().try_for_each(|latency| page.histogram(latency))
     }
@@ -66,6 +77,11 @@ impl Page<'_, '_> {
     fn gauge(&mut self, name: &str, help: &str, value: Option<impl Display>) -> fmt::Result {
         self.family(name, "gauge", help)?;
         value.map_or(Ok(()), |value| self.sample(name, value))
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        self.family(name, "counter", help)?;
+        self.sample(name, value)
     }
 
     fn labelled<'a>(

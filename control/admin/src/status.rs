@@ -18,6 +18,8 @@ pub struct Status {
     /// Whether the standby has all that was acknowledged, and may take over.
     pub covered: bool,
     pub replication: Copies,
+    /// Present where writes need two copies.
+    pub checks: Option<Checks>,
     /// How often the volume has changed leader.
     pub failovers: u64,
     pub peer: Option<Peer>,
@@ -31,6 +33,8 @@ pub enum Role {
     #[default]
     Starting,
     Standalone,
+    /// The node of a DRBD cluster that Pacemaker has chosen.
+    Active,
     Standby,
     Claiming,
     Opening,
@@ -66,6 +70,19 @@ pub struct Copies {
     pub single_copy_until: Option<u64>,
 }
 
+/// What the two-copies rule has done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checks {
+    /// Why, if they are.
+    pub writes_stopped: Option<String>,
+    /// Those that got no reading in time.
+    pub failed_checks: u64,
+    /// Answered with EROFS.
+    pub refused_writes: u64,
+    /// Answered with EIO.
+    pub unconfirmed_writes: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
     pub node_id: String,
@@ -74,14 +91,23 @@ pub struct Peer {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Starting, Self::Standalone, Self::Standby, Self::Claiming, Self::Opening, Self::Leader, Self::Stopping];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Starting,
+        Self::Standalone,
+        Self::Active,
+        Self::Standby,
+        Self::Claiming,
+        Self::Opening,
+        Self::Leader,
+        Self::Stopping,
+    ];
 
     /// The word in JSON, metrics and text.
     pub fn name(self) -> &'static str {
         match self {
             Self::Starting => "starting",
             Self::Standalone => "standalone",
+            Self::Active => "active",
             Self::Standby => "standby",
             Self::Claiming => "claiming",
             Self::Opening => "opening",

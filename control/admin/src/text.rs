@@ -1,6 +1,8 @@
 //! The text of `zerofs-fast status`: one line for each thing that is known.
 
+use std::error::Error;
 use std::fmt::{self, Write};
+use std::iter;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::{Copies, Peer, Status};
@@ -23,7 +25,7 @@ impl fmt::Display for Status {
             ("serving", Some(serving)),
             ("peer", self.peer.as_ref().map(peer)),
             ("covered", is_paired.then(|| yes_or_no(self.covered))),
-            ("copies", Some(copies(self.replication))),
+            ("copies", Some(self.replication.to_string())),
             ("failovers", is_paired.then(|| self.failovers.to_string())),
             ("epoch", self.epoch.map(|epoch| epoch.to_string())),
             ("token", self.token.map(|token| token.to_string())),
@@ -41,7 +43,7 @@ impl fmt::Display for Status {
 }
 
 /// Text that stays on its line and cannot drive a terminal.
-pub(crate) struct Plain<'a>(pub &'a str);
+pub struct Plain<'a>(pub &'a str);
 
 impl fmt::Display for Plain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,12 +57,21 @@ fn peer(peer: &Peer) -> String {
     format!("{} ({}), last heard {} ago", peer.node_id, peer.role.name(), seconds(peer.silent_ms))
 }
 
-fn copies(Copies { copies, required, single_copy_until }: Copies) -> String {
-    let exception = single_copy_until.map(|secs| {
-        let until = UNIX_EPOCH + Duration::from_secs(secs.min(LAST_UNIX_SECS));
-        format!("; a single copy is allowed until {}", humantime::format_rfc3339_seconds(until))
-    });
-    format!("{copies} ({required} required{})", exception.unwrap_or_default())
+impl fmt::Display for Copies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let exception = self.single_copy_until.map(|until| format!("; a single copy is allowed until {}", utc(until)));
+        write!(f, "{} ({} required{})", self.copies, self.required, exception.unwrap_or_default())
+    }
+}
+
+/// Unix seconds in the form of RFC 3339.
+pub fn utc(secs: u64) -> impl fmt::Display {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(secs.min(LAST_UNIX_SECS)))
+}
+
+/// An error and what led to it, on one line.
+pub fn causes(error: &dyn Error) -> String {
+    iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn seconds(ms: u64) -> String {

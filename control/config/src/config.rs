@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use zeroize::Zeroizing;
 
+use crate::cluster::{self, Cluster};
 use crate::document::{Document, Node};
 use crate::error::{ConfigError, Location};
 use crate::replication::{self, Replication};
@@ -54,6 +55,8 @@ pub struct Config {
     pub metrics_addresses: Vec<SocketAddr>,
     /// `None` for a standalone server.
     pub replication: Option<Replication>,
+    /// `None` unless the volume is on DRBD.
+    pub cluster: Option<Cluster>,
     /// One line for each section or setting of the file that has no effect here.
     pub notices: Vec<String>,
 }
@@ -74,11 +77,7 @@ impl Default for Compression {
 impl Config {
     /// Reads a file, taking variables from the process's environment.
     pub fn load(path: &Path) -> Result<Config, ConfigError> {
-        // One byte past the limit shows that the file is too large, without reading all of it.
-        let mut bytes = Zeroizing::new(Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|source| ConfigError::Read { path: path.to_owned(), source })?;
+        let bytes = read_file(path)?;
         let mut config =
             Self::parse_bytes(&bytes, &|name| std::env::var(name).ok()).map_err(|error| error.in_file(path))?;
         if let Storage::Bucket(bucket) = &mut config.storage {
@@ -113,6 +112,7 @@ impl Config {
             .clamp(1, MAX_INTERVAL_SECS);
         let storage = storage(&root, env, &mut notices)?;
         let replication = replication::read(&root, env, &storage, &mut notices)?;
+        let cluster = cluster::read(&root, env, &storage)?;
         let storage = if replication.is_some() { storage.shared() } else { storage };
         let (cache_dir, cache_bytes) = match positive_bytes(&root.require("cache.disk_size_gb")?)? {
             Some(bytes) if storage.is_remote() => (cache_dir(&root.require("cache.dir")?, env)?, bytes),
@@ -135,12 +135,22 @@ impl Config {
             unix_socket: read(&root, "servers.ninep.unix_socket", |node| socket_path(node, env))?,
             metrics_addresses: read(&root, "prometheus", |node| metrics_addresses(node, env))?.unwrap_or_default(),
             replication,
+            cluster,
             notices,
         })
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, ConfigError> {
+pub(crate) fn read_file(path: &Path) -> Result<Zeroizing<Vec<u8>>, ConfigError> {
+    // One byte past the limit shows that the file is too large, without reading all of it.
+    let mut bytes = Zeroizing::new(Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|source| ConfigError::Read { path: path.to_owned(), source })?;
+    Ok(bytes)
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, ConfigError> {
     if bytes.len() > MAX_FILE_BYTES {
         let message = format!("the file is larger than {} MiB, the limit for a configuration", MAX_FILE_BYTES >> 20);
         return Err(ConfigError::Invalid { at: Location::after(""), message });
@@ -154,7 +164,7 @@ fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, ConfigError> {
 }
 
 /// Converts the value at `path`, if there is one.
-fn read<'a, T>(
+pub(crate) fn read<'a, T>(
     root: &Node<'a>,
     path: &str,
     convert: impl FnOnce(&Node<'a>) -> Result<T, ConfigError>,
@@ -246,7 +256,7 @@ fn metrics_addresses(section: &Node, env: Env) -> Result<Vec<SocketAddr>, Config
     section.get("addresses").map_or(Ok(vec![DEFAULT_METRICS_ADDRESS]), |node| addresses(&node, env))
 }
 
-fn socket_path(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {
+pub(crate) fn socket_path(node: &Node, env: Env) -> Result<PathBuf, ConfigError> {
     let path = substitute::text(node, env)?;
     if !(1..=MAX_SOCKET_PATH_BYTES).contains(&path.len()) {
         return Err(node.invalid(&format!("must be a path of 1 to {MAX_SOCKET_PATH_BYTES} bytes, not {}", path.len())));

@@ -82,6 +82,17 @@ impl<'a> Node<'a> {
         }))
     }
 
+    pub fn allow_only(&self, keys: &[&str]) -> Result<(), ConfigError> {
+        match self.entries()?.find(|(key, _)| !keys.contains(key)) {
+            Some((_, node)) => Err(node.unknown_among(keys)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn unknown_among(&self, keys: &[&str]) -> ConfigError {
+        self.invalid_key(&format!("is not a known setting; expected one of {}", keys.join(", ")))
+    }
+
     pub fn items(&self) -> Result<impl Iterator<Item = Self>, ConfigError> {
         let array = self.value.as_array().ok_or_else(|| self.wrong_type("a list in square brackets"))?;
         Ok(array.iter().map(|item| self.child(self.path.clone(), self.key_offset, item)))

@@ -1,4 +1,4 @@
-//! Reads configuration files in ZeroFS's format, and writes starter ones.
+//! Reads configuration files in ZeroFS's format, and writes starter ones. Also reads the [`Site`] of a DRBD cluster.
 //!
 //! A file is checked against the whole ZeroFS schema first, so that a typo is an error even in a section that has no
 //! effect here. The settings that do apply then become a [`Config`].
@@ -6,23 +6,29 @@
 //! Errors and notices end up in logs, and any line of the file may hold a password or a cloud key. They therefore give
 //! a position and a key, and never a value.
 
+mod cluster;
 mod config;
 mod document;
 mod error;
+mod fencing;
 mod provider;
 mod replication;
 mod schema;
 mod secret;
+mod site;
 mod starter;
 mod storage;
 mod storage_url;
 mod substitute;
 
+pub use cluster::{Cluster, Profile};
 pub use config::{Compression, Config, check_password};
 pub use error::{ConfigError, Location};
+pub use fencing::{FenceDevice, cuts_power};
 pub use replication::{PeerLink, Replication, Role};
 pub use secret::Secret;
-pub use starter::{create, template};
+pub use site::{DEFAULT_NAME, DataNode, DrbdVersion, Host, Site};
+pub use starter::{create, template, template_for_site};
 pub use storage::{BUCKET_SUBDIRECTORY, BucketConfig, Provider, Setting, Storage};
 
 /// The file that is used when none is named.

@@ -1,4 +1,4 @@
-//! Every section and key that ZeroFS accepts, and which of them have no effect here.
+//! Every section and key that ZeroFS accepts, our own `[cluster]`, and which of them have no effect here.
 
 use crate::document::Node;
 use crate::error::ConfigError;
@@ -50,6 +50,7 @@ const FILE: &[Key] = &[
     optional("filesystem", Section(FILESYSTEM)),
     optional("lsm", Section(LSM)),
     optional("replication", Section(REPLICATION)),
+    optional("cluster", Section(CLUSTER)),
     optional("telemetry", Section(&[optional("enabled", Boolean)])),
     optional("gc", Section(GC)),
     optional("prometheus", Section(&[ADDRESSES])),
@@ -109,6 +110,9 @@ const REPLICATION: &[Key] = &[
     optional("force_recovery", Boolean),
 ];
 
+const CLUSTER: &[Key] =
+    &[required("profile", OneOf(&["ha-2", "ha-3"])), required("resource", Text), optional("status_socket", Text)];
+
 /// The usual keys of the cloud sections. Others are accepted too; these can be named in a syntax error.
 const CLOUD_KEYS: &[&str] = &[
     "access_key_id",
@@ -153,8 +157,7 @@ impl Checker<'_> {
     fn section(&mut self, section: &Node, keys: &[Key]) -> Result<(), ConfigError> {
         for (name, node) in section.entries()? {
             let Some(key) = keys.iter().find(|key| key.name == name) else {
-                let names: Vec<_> = keys.iter().map(|key| key.name).collect();
-                return Err(node.invalid_key(&format!("is not a known setting; expected one of {}", names.join(", "))));
+                return Err(node.unknown_among(&keys.iter().map(|key| key.name).collect::<Vec<_>>()));
             };
             self.value(&node, &key.kind)?;
             if let Some(reason) = key.ignored {

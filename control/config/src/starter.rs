@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use zeroize::Zeroizing;
 
 use crate::error::ConfigError;
+use crate::site::Site;
 use crate::{MAX_SOCKET_PATH_BYTES, storage_url};
 
 /// A commented starter file with a generated password, which keeps its data and its socket in `dir`.
@@ -15,9 +17,7 @@ pub fn template(dir: &Path) -> Result<String, ConfigError> {
     let url = quote(&storage_url::from_directory(&dir.join("zerofs-data")));
     let cache = quote(&absolute_if_possible(&dir, "zerofs-cache", usize::MAX));
     let socket = quote(&absolute_if_possible(&dir, "zerofs.sock", MAX_SOCKET_PATH_BYTES));
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).map_err(ConfigError::Random)?;
-    let password = u128::from_le_bytes(random);
+    let password = new_password()?;
 
     Ok(format!(
         r#"# Configuration for zerofs-fast, in the format of ZeroFS.
@@ -54,6 +54,38 @@ flush_interval_secs = 30
 # sync_writes = true
 "#
     ))
+}
+
+/// The same for the volume of `site`, serving on its floating IP. It still lacks `[cluster]` and `[prometheus]`.
+pub fn template_for_site(site: &Site, data_dir: &Path) -> Result<String, ConfigError> {
+    let (url, password) = (quote(&storage_url::from_directory(data_dir)), new_password()?);
+    let address = SocketAddr::new(site.floating_ip, site.port);
+    Ok(format!(
+        r#"# Configuration for zerofs-fast. It is on the DRBD volume, so every node serves with the same one.
+
+[storage]
+url = {url}
+# Keep a copy of this password somewhere else. Without it the data cannot be read.
+encryption_password = "{password:032x}"
+
+[servers.ninep]
+# 9P has no authentication: whoever can connect can read and change every file.
+addresses = ["{address}"]
+
+[cache]
+# One budget for caches, recent writes and requests in flight, in units of 10^9 bytes.
+memory_size_gb = 0.25
+# Only a bucket has a disk cache, but the format requires both keys.
+dir = ""
+disk_size_gb = 0
+"#
+    ))
+}
+
+fn new_password() -> Result<u128, ConfigError> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(ConfigError::Random)?;
+    Ok(u128::from_le_bytes(random))
 }
 
 /// Writes the starter file for `path`'s own directory, with mode 0600. An existing file is never replaced.

@@ -6,7 +6,6 @@ use std::process::ExitStatus;
 
 use crate::{MAX_STATUS_BYTES, NameError, PATIENCE};
 
-/// Each message is complete, and so repeats that of its source.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("DRBD resource {resource} is down or unknown on this node")]
@@ -20,9 +19,9 @@ pub enum ReadError {
     #[error("DRBD's state lists too many peers or volumes for one resource")]
     TooManyEntries,
 
-    #[error("cannot reach the kernel over generic netlink: {0}")]
+    #[error("cannot reach the kernel over generic netlink")]
     Socket(#[source] io::Error),
-    #[error("the kernel refused a request for DRBD's state: {0}")]
+    #[error("the kernel refused a request for DRBD's state")]
     Refused(#[source] io::Error),
     #[error("DRBD answered a request for its state with error code {0}")]
     Code(u32),
@@ -30,14 +29,14 @@ pub enum ReadError {
     Interrupted,
     #[error("a netlink reply about DRBD {0}")]
     BadReply(&'static str),
-    #[error("{reason}, so drbdsetup was tried: {source}")]
+    #[error("{reason}, so drbdsetup was tried")]
     Fallback { reason: crate::netlink::Unusable, source: Box<ReadError> },
 
-    #[error("cannot run {}: {source}", program.display())]
+    #[error("cannot run {}", program.display())]
     Run { program: PathBuf, source: io::Error },
     #[error("drbdsetup {command} ended with {status}: {complaint}")]
     Failed { command: &'static str, status: ExitStatus, complaint: String },
-    #[error("this is not the output of `drbdsetup {command} --json`: {source}")]
+    #[error("this is not the output of `drbdsetup {command} --json`")]
     Json { command: &'static str, source: serde_json::Error },
     #[error("the output of drbdsetup has more than {} MiB", MAX_STATUS_BYTES >> 20)]
     TooLarge,

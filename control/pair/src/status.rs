@@ -43,6 +43,7 @@ impl Shared {
                 required: 1,
                 single_copy_until: None,
             },
+            checks: None,
             failovers: node.marker().map_or(0, |marker| marker.failovers),
             peer,
             note: note(state, now),

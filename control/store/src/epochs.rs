@@ -14,6 +14,8 @@ pub(crate) struct EpochStart {
     pub epoch: Epoch,
     pub first_segment: SegmentNo,
     pub salt: Salt,
+    /// By how much the epoch is ahead of the index's own, after all breaks of the lineage so far.
+    pub leap: u32,
 }
 
 impl EpochStart {

@@ -23,6 +23,7 @@ mod volume;
 
 pub use bucket::{BucketOptions, CacheOptions, Fenced, Follower, Inheritance, MarkerObject, MarkerVersion, Unlocked};
 pub use check::{Observer, Totals, Verdict, check};
+pub use directory::LINEAGE_BREAK;
 pub use disk::{Disk, DiskLock, HostDisk, Written};
 pub use error::StoreError;
 pub use outside::{Entropy, Outside};

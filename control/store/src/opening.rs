@@ -55,10 +55,14 @@ impl Indexed {
         self.epochs.0.last().map_or(Epoch(0), |last| last.epoch)
     }
 
+    pub fn leap(&self) -> u32 {
+        self.epochs.0.last().map_or(0, |last| last.leap)
+    }
+
     /// Adds an epoch, and returns the filesystem as the index has it, with a log that continues in that epoch.
     pub fn begin(&mut self, epoch: Epoch, first_segment: SegmentNo, makings: Makings<'_>) -> Arc<Filesystem> {
         let Makings { place, master, index, log, fs, outside } = makings;
-        self.epochs.0.push(EpochStart { epoch, first_segment, salt: outside.entropy.salt() });
+        self.epochs.0.push(EpochStart { epoch, first_segment, salt: outside.entropy.salt(), leap: self.leap() });
         let keys = Arc::new(self.epochs.keys(master));
         let log = Arc::new(Log::new(place.segment_kind(), first_segment, &keys, log));
         let state = self.head.as_ref().map_or_else(IndexedState::default, |head| head.state.clone());

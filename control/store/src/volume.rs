@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use zf_fs::{Context, Filesystem, FsOptions};
-use zf_log::{Epoch, LogOptions, Position, Readers, Storage};
+use zf_log::{Commit, Epoch, LogOptions, Position, Readers, Storage};
 
 use crate::collect::Collector;
 use crate::error::{Result, StoreError};
@@ -91,7 +91,7 @@ impl Volume {
             (Token::AsIndexed, Some(head)) if head.lineage_is_intact => head.token,
             (Token::AsIndexed | Token::New, _) => start.epoch.0.into(),
         };
-        let upkeep = Arc::new(Upkeep::new(fs, index, medium, token, options.log.sync_writes));
+        let upkeep = Arc::new(Upkeep::new(fs, index, medium, token, options.log.commit != Commit::Logged));
 
         let (mut timers, for_index) = (JoinSet::new(), upkeep.clone());
         timers.spawn(async move { for_index.run_index().await });

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use zf_fs::{Clock, FsOptions, SystemClock, Timestamp};
-use zf_log::{Compression, LogOptions};
+use zf_log::{Commit, Compression, LogOptions};
 use zf_store::{Entropy, HostDisk, Outside, Volume, VolumeOptions};
 
 struct YearsAhead(i64);
@@ -31,7 +31,7 @@ impl Entropy for Counting {
 fn options() -> VolumeOptions {
     const MEMORY: usize = 1 << 20;
     VolumeOptions {
-        log: LogOptions { sync_writes: false, unwritten_limit: MEMORY, window_len: MEMORY },
+        log: LogOptions { commit: Commit::Logged, unwritten_limit: MEMORY, window_len: MEMORY },
         fs: FsOptions {
             quota: None,
             compression: Compression::Lz4,

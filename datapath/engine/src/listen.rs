@@ -50,11 +50,20 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(mut endpoint: Endpoint) -> Result<Self, ListenError> {
+    pub fn bind(endpoint: Endpoint) -> Result<Self, ListenError> {
+        Self::bind_with(endpoint, false)
+    }
+
+    /// Also takes an IP address that the host does not have yet.
+    pub fn bind_early(endpoint: Endpoint) -> Result<Self, ListenError> {
+        Self::bind_with(endpoint, true)
+    }
+
+    fn bind_with(mut endpoint: Endpoint, is_early: bool) -> Result<Self, ListenError> {
         let mut retries = 0..BIND_RETRIES;
         loop {
             let bound = match &mut endpoint {
-                Endpoint::Tcp(address) => bind_tcp(address),
+                Endpoint::Tcp(address) => bind_tcp(address, is_early),
                 Endpoint::Unix { path, owner_only } => bind_unix(path, *owner_only),
             };
             match bound {
@@ -92,9 +101,13 @@ impl Drop for Listener {
 }
 
 /// Accepted sockets inherit the options.
-fn bind_tcp(address: &mut SocketAddr) -> io::Result<Socket> {
+fn bind_tcp(address: &mut SocketAddr, is_early: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    if is_early {
+        // It holds for IPv6 too.
+        socket.set_freebind_v4(true)?;
+    }
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PEER_TIMEOUT / 3).with_interval(PEER_TIMEOUT / 6))?;
     socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use zf_log::{Compression, Epoch, KeyRing, Log, Payload, Position, ScannedRecord, Sealer};
+use zf_log::{Compression, Epoch, KeyRing, Leave, Log, Payload, Position, ScannedRecord, Sealer};
 
 use crate::attrs::{Attrs, InodeId, Kind};
 use crate::backlog::Backlog;
@@ -170,6 +170,16 @@ impl Filesystem {
         let result = Txn::run(self, cx, operation);
         debug_assert!(result.is_err() || cx.body.changes.is_empty(), "a view commits nothing");
         result
+    }
+
+    /// The check before a client's mutation or fsync, on a volume that must have enough copies.
+    #[inline]
+    pub fn require_copies(&self) -> Result<()> {
+        match self.log.gate().leave_to_write(|| self.clock.boot_time()) {
+            Leave::Granted => Ok(()),
+            Leave::Refused => Err(Errno::ROFS.into()),
+            Leave::Pending => Err(Error::Stall),
+        }
     }
 
     /// Runs a mutation, whose file data is `payload`, unless the ledger has the outcome of `operation` already.

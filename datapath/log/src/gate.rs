@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::bell::Bell;
+use crate::checks::{CheckNo, Checks, Leave};
 use crate::position::Position;
 
 /// The deadline of a node that has no peer to lose its authority to.
@@ -19,6 +20,32 @@ pub enum Need {
     Committed(Position),
     /// The reply promises that the records up to here survive a power loss.
     Durable(Position),
+    /// The reply promises that the records up to `position` have enough copies. If a check that begins later than
+    /// `after` cannot show that, the reply must be an error instead.
+    Confirmed { position: Position, after: CheckNo },
+}
+
+/// What a reply claims of the records that it depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// That they are there. Reads and refusals claim no more.
+    Seen,
+    /// That they survive a power loss of this node, whatever has become of other copies.
+    Stored,
+    /// That a mutation has succeeded.
+    Done,
+    /// That an fsync has.
+    Synced,
+}
+
+/// When a record is committed, so that replies may reveal it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// Once it is in the log and the standby, if one is awaited, has accepted it; or once it is durable.
+    Logged,
+    Durable,
+    /// Once it is durable, and a check of the copies that began afterwards has ended.
+    Checked,
 }
 
 /// A leader's right to answer.
@@ -30,13 +57,13 @@ pub enum Authority {
     Suspended,
 }
 
-/// Holds the watermarks. A record is committed once it is in the log and the standby, if one is awaited, has accepted
-/// it. It is also committed once it is durable, and with `sync_writes` only then.
+/// Holds the watermarks.
 pub struct Gate {
     durable: AtomicU64,
     accepted: AtomicU64,
     awaits_standby: AtomicBool,
-    sync_writes: bool,
+    commit: Commit,
+    checks: Checks,
     /// In nanoseconds. 0 while suspended.
     deadline: AtomicU64,
     is_shut: AtomicBool,
@@ -44,25 +71,62 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(durable: Position, sync_writes: bool) -> Self {
+    pub fn new(durable: Position, commit: Commit) -> Self {
         Self {
             durable: AtomicU64::new(durable.0),
             accepted: AtomicU64::new(0),
             awaits_standby: AtomicBool::new(false),
-            sync_writes,
+            commit,
+            checks: Checks::new(durable),
             deadline: AtomicU64::new(FOR_EVER),
             is_shut: AtomicBool::new(false),
             was_shut: Bell::default(),
         }
     }
 
+    /// What a reply must wait for if it makes `claim` of the records up to `position`.
+    #[inline]
+    pub fn need(&self, claim: Claim, position: Position) -> Need {
+        match claim {
+            Claim::Done | Claim::Synced if self.commit == Commit::Checked => {
+                Need::Confirmed { position, after: self.checks.last_begun() }
+            }
+            Claim::Seen | Claim::Done => Need::Committed(position),
+            Claim::Stored | Claim::Synced => Need::Durable(position),
+        }
+    }
+
     #[inline]
     pub fn admits(&self, need: Need) -> bool {
-        match need {
+        match (need, self.commit) {
             _ if self.is_shut() => false,
-            Need::Committed(position) if !self.sync_writes => self.is_replicated(position),
-            Need::Committed(position) | Need::Durable(position) => position <= self.durable(),
+            (Need::Committed(position), Commit::Logged) => self.is_replicated(position),
+            (Need::Committed(position), Commit::Checked) => self.checks.has_checked(position),
+            (Need::Committed(position), Commit::Durable) | (Need::Durable(position), _) => position <= self.durable(),
+            (Need::Confirmed { position, .. }, _) => self.checks.has_confirmed(position),
         }
+    }
+
+    /// Whether the reply must be replaced by an error. Each one of which that is said is counted.
+    #[inline]
+    pub fn denies(&self, need: Need) -> bool {
+        let Need::Confirmed { position, after } = need else { return false };
+        let has_failed = self.checks.has_failed(position, after);
+        if has_failed {
+            self.checks.note_unconfirmed();
+        }
+        has_failed
+    }
+
+    /// Whether a client's mutation or fsync may begin. `boot_time` is read only if copies are checked.
+    #[inline]
+    pub fn leave_to_write(&self, boot_time: impl FnOnce() -> Duration) -> Leave {
+        self.checks().map_or(Leave::Granted, |checks| checks.leave(boot_time()))
+    }
+
+    #[inline]
+    pub(crate) fn checks(&self) -> Option<&Checks> {
+        (self.commit == Commit::Checked).then_some(&self.checks)
     }
 
     /// Whether the records up to `position` have every copy that is awaited.
@@ -73,8 +137,8 @@ impl Gate {
 
     pub(crate) fn needs_durable(&self, need: Need) -> Option<Position> {
         match need {
-            Need::Committed(position) => self.sync_writes.then_some(position),
-            Need::Durable(position) => Some(position),
+            Need::Committed(position) => (self.commit != Commit::Logged).then_some(position),
+            Need::Durable(position) | Need::Confirmed { position, .. } => Some(position),
         }
     }
 

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use zf_log::{
-    BLOCK_LEN, Compression, Effect, Epoch, FrameRef, KeyRing, Log, LogOptions, MasterKey, Need, Opener, Payload,
-    Position, Refusal, SEGMENT_LEN, Salt, ScanError, Sealer, SegmentKind, SegmentNo, SegmentScan,
+    BLOCK_LEN, Commit, Compression, Effect, Epoch, FrameRef, KeyRing, Log, LogOptions, MasterKey, Need, Opener,
+    Payload, Position, Refusal, SEGMENT_LEN, Salt, ScanError, Sealer, SegmentKind, SegmentNo, SegmentScan,
 };
 
 struct Rig {
@@ -22,7 +22,7 @@ impl Rig {
 
     fn of(kind: SegmentKind, segments: u64, compression: Compression) -> Self {
         let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), [(Epoch(1), Salt([2; 16]))]));
-        let options = LogOptions { sync_writes: false, unwritten_limit: 8 << 20, window_len: 1 << 20 };
+        let options = LogOptions { commit: Commit::Logged, unwritten_limit: 8 << 20, window_len: 1 << 20 };
         let log = Log::new(kind, SegmentNo(0), &keys, options);
         if kind == SegmentKind::File {
             // The last is only for making room.

@@ -4,9 +4,9 @@ use std::iter;
 
 use bytes::{Bytes, BytesMut};
 use zf_log::{
-    Channel, ChannelError, Compression, Effect, Epoch, FrameRef, KeyRing, Label, Log, LogOptions, MasterKey, Mirror,
-    MirrorError, Need, Opener, Payload, Position, Salt, ScannedRecord, Sealer, SegmentKind, SegmentNo, SegmentScan,
-    Side,
+    Channel, ChannelError, Commit, Compression, Effect, Epoch, FrameRef, KeyRing, Label, Log, LogOptions, MasterKey,
+    Mirror, MirrorError, Need, Opener, Payload, Position, Salt, ScannedRecord, Sealer, SegmentKind, SegmentNo,
+    SegmentScan, Side,
 };
 
 fn master() -> MasterKey {
@@ -18,7 +18,7 @@ fn keys(epochs: u8) -> KeyRing {
 }
 
 fn log(keys: &KeyRing, first: SegmentNo, unwritten_limit: usize) -> Log {
-    Log::new(SegmentKind::Object, first, keys, LogOptions { sync_writes: false, unwritten_limit, window_len: 0 })
+    Log::new(SegmentKind::Object, first, keys, LogOptions { commit: Commit::Logged, unwritten_limit, window_len: 0 })
 }
 
 fn data(body: u32) -> Vec<u8> {

@@ -54,6 +54,7 @@ pub fn leader() -> Status {
         },
         covered: true,
         replication: Copies { copies: 2, required: 1, single_copy_until: None },
+        checks: None,
         failovers: 3,
         peer: Some(Peer { node_id: "node-b".into(), role: Role::Standby, silent_ms: 100 }),
         note: None,

@@ -1,5 +1,6 @@
 //! The route through `drbdsetup`, with `drbdsetup.sh` in its place.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
@@ -37,8 +38,9 @@ fn a_failure_names_its_cause() {
         let message = read(behaviour).unwrap_err().to_string();
         assert!(message.contains(cause) && !message.contains('\n'), "{message}");
     }
-    let message = Reader::with_drbdsetup("r0", "/absent/drbdsetup").read().unwrap_err().to_string();
-    assert!(message.contains("cannot run /absent/drbdsetup: No such file"), "{message}");
+    let error = Reader::with_drbdsetup("r0", "/absent/drbdsetup").read().unwrap_err();
+    assert_eq!(error.to_string(), "cannot run /absent/drbdsetup");
+    assert!(matches!(error, ReadError::Run { source, .. } if source.kind() == ErrorKind::NotFound));
 }
 
 fn assert_killed(behaviour: &str) {

@@ -92,7 +92,7 @@ impl Fenced {
     async fn recover(self, inherited: Option<Arc<Mirror>>, warm: Option<Warm>) -> Result<Recovered> {
         let Self { volume, index, mut indexed } = self;
         let Unlocked { bucket, master, options, outside, .. } = &*volume;
-        let (place, epoch) = (volume.place(), index.writer_epoch(indexed.last_epoch())?);
+        let (place, epoch) = (volume.place(), index.writer_epoch(&indexed)?);
 
         let unindexed = indexed.unindexed().map(|unindexed| unindexed.from);
         let warm = warm.filter(|warm| unindexed.is_some_and(|from| warm.applied >= from));

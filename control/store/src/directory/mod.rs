@@ -3,6 +3,7 @@
 
 mod ballast;
 mod files;
+mod lineage;
 mod provision;
 mod recovery;
 
@@ -10,10 +11,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use zf_config::BUCKET_SUBDIRECTORY;
-use zf_log::{MasterKey, REMOVAL_SPACE};
+use zf_log::{Epoch, MasterKey, REMOVAL_SPACE};
 
 use self::ballast::Ballast;
 pub(crate) use self::files::Files;
+pub use self::lineage::LINEAGE_BREAK;
 use self::provision::Directory;
 pub(crate) use self::recovery::{Stock, replay};
 use crate::disk::{Disk, DiskLock};
@@ -43,13 +45,15 @@ impl Volume {
 
         let index = Arc::new(Index::open(&place, master.clone(), Caches::new(options.index_memory), outside).await?);
         let mut indexed = Indexed::read(&index.rows).await?;
-        let (unindexed, epoch) = (indexed.unindexed(), index.writer_epoch(indexed.last_epoch())?);
+        let leap = lineage::pending_leap(path, outside)?;
+        let (unindexed, epoch) = (indexed.unindexed(), Epoch(index.writer_epoch(&indexed)?.0 + leap));
         let stock = Stock::find(&**disk, path, unindexed, &index.rows)?;
         stock.leftovers.iter().try_for_each(|path| disk.remove(path).cannot("remove", path))?;
         let first = stock.first_free;
 
         let (log, fs) = (options.log.clone(), options.fs.clone());
         let fs = indexed.begin(epoch, first, Makings { place: &place, master, index: index.clone(), log, fs, outside });
+        indexed.epochs.0.last_mut().expect("it has just begun").leap += leap;
         let files = Files { disk: disk.clone(), dir: path.into(), epochs: indexed.epochs.clone() };
         let (mut cx, mut empty_segment) = (fs.context(), None);
         if let Some(unindexed) = unindexed {
@@ -64,7 +68,11 @@ impl Volume {
         let (objects, epochs) = (place.objects(outside)?, indexed.epochs.clone());
         let segments = Arc::new(Segments { place, objects, epochs, cache: None });
         let recovered = Recovered { fs, cx, index, indexed, segments, medium: directory.clone() };
-        let mut volume = Self::begin(recovered, Token::AsIndexed, Start::Checkpoint, options).await?;
+        let token = if leap > 0 { Token::New } else { Token::AsIndexed };
+        let mut volume = Self::begin(recovered, token, Start::Checkpoint, options).await?;
+        if leap > 0 {
+            lineage::note_leapt(&**disk, path)?;
+        }
         volume.start_upkeep();
 
         empty_segment.map_or(Ok(()), |segment| directory.files.remove(segment))?;

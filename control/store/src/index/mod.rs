@@ -38,6 +38,7 @@ use self::tables::TableCache;
 use crate::bucket::DiskCache;
 use crate::epochs::EpochStart;
 use crate::error::{Result, StoreError};
+use crate::opening::Indexed;
 use crate::outside::Outside;
 use crate::place::Place;
 use crate::upkeep::SECOND;
@@ -113,9 +114,14 @@ impl Index {
     }
 
     /// The epoch that opening gave us, which must follow the `last` that the rows know.
-    pub fn writer_epoch(&self, last: Epoch) -> Result<Epoch> {
-        let epoch = Epoch(self.rows.db.manifest().writer_epoch().try_into().expect("fewer than 2^32 starts"));
-        if epoch > last { Ok(epoch) } else { Err(self.rows.damaged("its manifest and its rows disagree")) }
+    pub fn writer_epoch(&self, indexed: &Indexed) -> Result<Epoch> {
+        let own: u32 = self.rows.db.manifest().writer_epoch().try_into().expect("fewer than 2^32 starts");
+        let epoch = Epoch(own + indexed.leap());
+        if epoch > indexed.last_epoch() {
+            Ok(epoch)
+        } else {
+            Err(self.rows.damaged("its manifest and its rows disagree"))
+        }
     }
 
     /// Asks storage whether a later writer has opened the index.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use zf_fs::{Error, MAX_XATTR_LEN};
+use zf_fs::{Errno, Error, MAX_XATTR_LEN};
 use zf_log::{Need, Payload};
 use zf_wire::{Envelope, Header, Reply, Request, Tag};
 
@@ -17,7 +17,7 @@ use super::order::{Claims, Order};
 use super::outbox::Outbox;
 use crate::jobs::{INLINE_LEN, Sealing};
 use crate::reads::{Gather, Streams};
-use crate::session::{Body, Call, MAX_LISTING_LEN, Session, error_reply};
+use crate::session::{Body, Call, Created, MAX_LISTING_LEN, Session, error_reply};
 use crate::worker::{Progress, Worker};
 
 /// The bookkeeping of a waiting request, and room for a small reply.
@@ -47,7 +47,7 @@ struct Waiting {
 
 enum Stage {
     Parked { frame: Bytes, progress: Progress, data: WriteData },
-    Answered { need: Need, parts: Vec<Bytes>, data: Option<ReadData> },
+    Answered { need: Need, parts: Vec<Bytes>, data: Option<ReadData>, created: Option<Created> },
 }
 
 enum WriteData {
@@ -181,7 +181,7 @@ impl Requests {
         let start = self.outbox.tail.len();
         let mut call = Call::new(tag, request.kind(), envelope, sealed, &mut self.outbox.tail, worker);
         let result = self.session.run(&mut call, request);
-        let (body, durable) = (call.body, call.durable);
+        let Call { body, claim, created, .. } = call;
         let depends_on = worker.cx.take_dependency();
         match result {
             Ok(()) => {}
@@ -201,7 +201,7 @@ impl Requests {
                 }
             }
         }
-        let need = if durable { Need::Durable(depends_on) } else { Need::Committed(depends_on) };
+        let need = worker.shared.log.gate().need(claim, depends_on);
         let admitted = worker.shared.log.gate().admits(need);
         if admitted && data.is_none() {
             worker.parts.drain(..).for_each(|part| self.outbox.push(part));
@@ -213,14 +213,21 @@ impl Requests {
         let mut parts = vec![Bytes::copy_from_slice(&self.outbox.tail[start..])];
         self.outbox.tail.truncate(start);
         parts.append(&mut worker.parts);
-        let mut stage = Stage::Answered { need, parts, data };
+        let mut stage = Stage::Answered { need, parts, data, created };
         Ok((!self.release(tag, &mut stage, worker)).then_some(stage))
     }
 
     /// Moves an answered request's reply to the outbox, if nothing holds it any longer.
     fn release(&mut self, tag: Tag, stage: &mut Stage, worker: &Worker) -> bool {
-        let Stage::Answered { need, parts, data } = stage else { return false };
-        if !worker.shared.log.gate().admits(*need) || data.as_ref().is_some_and(|data| !data.gather.is_done()) {
+        let Stage::Answered { need, parts, data, created } = stage else { return false };
+        let gate = worker.shared.log.gate();
+        if gate.denies(*need) {
+            // The change stands, and so does its receipt: a retry confirms it once there are enough copies.
+            created.take().into_iter().for_each(|created| self.session.take_back(&worker.shared, created));
+            error_reply(Errno::IO).encode(tag, &mut self.outbox.tail);
+            return true;
+        }
+        if !gate.admits(*need) || data.as_ref().is_some_and(|data| !data.gather.is_done()) {
             return false;
         }
         if let Some(ReadData { gather, on_failure }) = data {

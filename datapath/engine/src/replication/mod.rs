@@ -75,7 +75,7 @@ mod tests {
         for (new_ring, limit) in rings.into_iter().flat_map(|ring| [(ring, locked.current), (ring, Some(64 << 10))]) {
             let master = MasterKey([1; 32].into());
             let keys = KeyRing::new(master.clone(), [(Epoch(1), Salt([2; 16]))]);
-            let options = LogOptions { sync_writes: false, unwritten_limit: 64 << 20, window_len: 0 };
+            let options = LogOptions { commit: zf_log::Commit::Logged, unwritten_limit: 64 << 20, window_len: 0 };
             let (log, mut sealer) = (
                 Arc::new(Log::new(SegmentKind::Object, SegmentNo(0), &keys, options)),
                 Sealer::new(&keys, Compression::Lz4),

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 use zf_fs::{Errno, OpId, Operation, Outcome, Piece, Result, Stat, Txn};
-use zf_log::Payload;
+use zf_log::{Claim, Payload};
 use zf_wire::{Envelope, Reply, Tag};
 
+use super::fids::Created;
 use crate::engine::Shared;
 use crate::reads::Reader;
 use crate::worker::Worker;
@@ -21,8 +22,10 @@ pub(crate) struct Call<'a> {
     pub(super) worker: &'a mut Worker,
     /// What follows the reply's head.
     pub body: Body,
-    /// Whether the reply promises that all it depends on is durable.
-    pub durable: bool,
+    /// What the reply claims of all that it depends on.
+    pub claim: Claim,
+    /// The fid that is taken back if the gate turns the reply into an error.
+    pub created: Option<Created>,
 }
 
 pub(crate) enum Body {
@@ -50,7 +53,7 @@ impl<'a> Call<'a> {
         out: &'a mut BytesMut,
         worker: &'a mut Worker,
     ) -> Self {
-        Self { tag, kind, envelope, sealed, out, worker, body: Body::None, durable: false }
+        Self { tag, kind, envelope, sealed, out, worker, body: Body::None, claim: Claim::Seen, created: None }
     }
 
     pub(super) fn shared(&self) -> &Shared {
@@ -72,7 +75,7 @@ impl<'a> Call<'a> {
     pub(super) fn mutate_with(
         &mut self,
         payload: &Payload,
-        mutation: impl FnMut(&mut Txn<'_>) -> Result<Outcome>,
+        mut mutation: impl FnMut(&mut Txn<'_>) -> Result<Outcome>,
     ) -> Result<Outcome> {
         let Envelope { op_id, flags, .. } = self.envelope;
         let operation = match (op_id, flags) {
@@ -82,7 +85,18 @@ impl<'a> Call<'a> {
             }
             _ => return Err(Errno::STALE.into()),
         };
-        self.worker.shared.fs.mutate(&mut self.worker.cx, operation, payload, mutation)
+        let Worker { shared, cx, .. } = &mut *self.worker;
+        // Within the mutation, so that the ledger is asked first, and remembers a refusal for a late duplicate.
+        let checked = |txn: &mut Txn<'_>| shared.fs.require_copies().and_then(|()| mutation(txn));
+        shared.fs.mutate(cx, operation, payload, checked).inspect(|_| self.claim = Claim::Done)
+    }
+
+    /// Stores a note of the server's own before the reply. No lack of copies refuses it.
+    pub(super) fn note(&mut self, mut note: impl FnMut(&mut Txn<'_>) -> Result<()>) -> Result<()> {
+        let Worker { shared, cx, .. } = &mut *self.worker;
+        shared.fs.mutate(cx, None, Payload::EMPTY, |txn| note(txn).map(|()| Outcome::Done))?;
+        self.claim = Claim::Stored;
+        Ok(())
     }
 
     /// Like `mutate`, for a mutation whose outcome is an inode.

@@ -49,6 +49,14 @@ pub(super) enum Xattr {
     },
 }
 
+/// A fid that a create has opened.
+pub(crate) struct Created {
+    pub(super) fid: Fid,
+    pub(super) ino: InodeId,
+    /// The directory that the fid stood for until then, and the entry that it was reached by.
+    pub(super) was: Option<(InodeId, Option<Link>)>,
+}
+
 impl FidState {
     pub fn who(&self) -> &Credentials {
         &self.identity.who

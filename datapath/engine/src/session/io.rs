@@ -3,6 +3,7 @@
 use std::mem;
 
 use zf_fs::{Access, Allocation, Errno, Error, Kind, MAX_NAME_LEN, Outcome, Result, Stat};
+use zf_log::Claim;
 use zf_wire::consts::{fallocate, fsync, open};
 use zf_wire::{Data, Fid, Reply, StatFs, Str};
 
@@ -163,9 +164,14 @@ impl Session {
             return Ok(Reply::Fsync {});
         }
         let ino = fid.map(|fid| self.fids.get(fid)).transpose()?.map(|state| state.ino);
+        let is_stale = token != 0 && token != call.shared().lineage.token;
+        // A client must hear that its writes are lost, and not that it may try again later.
+        if !is_stale {
+            call.shared().fs.require_copies()?;
+        }
         call.view(|txn| txn.depend_on(ino))?;
-        call.durable = true;
-        if token == 0 || token == call.shared().lineage.token { Ok(Reply::Fsync {}) } else { Err(Errno::STALE.into()) }
+        call.claim = if is_stale { Claim::Stored } else { Claim::Synced };
+        if is_stale { Err(Errno::STALE.into()) } else { Ok(Reply::Fsync {}) }
     }
 
     pub(super) fn statfs(&self, call: &mut Call<'_>, fid: Fid) -> Result<Reply<'static>> {

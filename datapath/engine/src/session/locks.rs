@@ -1,6 +1,6 @@
 //! Requests on byte-range locks. The server never waits for a lock to become free: clients poll.
 
-use zf_fs::{Access, Errno, Error, LockOwner, Outcome, RangeLock, Release, Result};
+use zf_fs::{Access, Errno, Error, LockOwner, RangeLock, Release, Result};
 use zf_wire::consts::lock;
 use zf_wire::{Dialect, Fid, Lock, Reply, Str};
 
@@ -46,8 +46,7 @@ impl Session {
         }
         let losers = call.shared().locks.displaced_by(ino, &wanted)?;
         if has_lost || !losers.is_empty() {
-            call.mutate(|txn| txn.note_lost_locks(ino, &losers, client_id).map(|()| Outcome::Done))?;
-            call.durable = true;
+            call.note(|txn| txn.note_lost_locks(ino, &losers, client_id))?;
         }
         let table = &call.shared().locks;
         if is_ours { table.lock_superseding(ino, wanted) } else { table.lock(ino, wanted) }

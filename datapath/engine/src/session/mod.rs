@@ -18,6 +18,7 @@ use zf_wire::{DecodeError, Dialect, Envelope, MAX_MSIZE, MIN_MSIZE, Reply, Reque
 
 pub(crate) use self::call::{Body, Call, error_reply};
 use self::convert::{device_node, qid};
+pub(crate) use self::fids::Created;
 use self::fids::Fids;
 pub(crate) use self::listing::MAX_LISTING_LEN;
 use crate::engine::Shared;

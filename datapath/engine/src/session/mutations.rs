@@ -1,12 +1,13 @@
 //! Requests that change names and attributes.
 
-use zf_fs::{Access, Errno, Error, Expect, NewNode, Outcome, Result, Stat};
+use zf_fs::{Access, Errno, Error, Expect, NewNode, Outcome, Release, Result, Stat};
 use zf_wire::consts::{rename, setattr, unlink};
 use zf_wire::{Dialect, Fid, Reply, SetAttr};
 
 use super::convert::{access, set_attrs};
-use super::fids::Mode;
+use super::fids::{Created, Mode};
 use super::{Call, Session};
+use crate::engine::Shared;
 
 impl Session {
     pub(super) fn create(&self, call: &mut Call<'_>, dfid: Fid, name: &[u8], node: NewNode<'_>) -> Result<Stat> {
@@ -44,10 +45,22 @@ impl Session {
             let held = call.view(|txn| txn.stat(file.ino).map(|now| txn.hold_open(&now)));
             held.map_err(|error| if error == Error::Errno(Errno::NOENT) { Errno::STALE.into() } else { error })?;
         }
-        let state =
-            self.fids.get(dfid)?.derive(file.ino, file.attrs.link, Mode::Open { access, may_have_locks: false });
+        let dir = self.fids.get(dfid)?;
+        let was = (newfid == dfid).then_some((dir.ino, dir.reached_by));
+        call.created = Some(Created { fid: newfid, ino: file.ino, was });
+        let state = dir.derive(file.ino, file.attrs.link, Mode::Open { access, may_have_locks: false });
         self.fids.bind(newfid, state);
         Ok(file)
+    }
+
+    /// A client that is told of an error takes its fids to be as they were.
+    pub fn take_back(&mut self, shared: &Shared, Created { fid, ino, was }: Created) {
+        let is_unchanged = self.fids.get(fid).is_ok_and(|state| state.ino == ino);
+        let Some(state) = is_unchanged.then(|| self.fids.remove(fid)).flatten() else { return };
+        self.let_go(shared, fid, &state, Release::Closed);
+        if let Some((dir, reached_by)) = was {
+            self.fids.bind(fid, state.derive(dir, reached_by, Mode::Unopened));
+        }
     }
 
     pub(super) fn link(&self, call: &mut Call<'_>, dfid: Fid, fid: Fid, name: &[u8]) -> Result<Stat> {

@@ -15,7 +15,7 @@ use zf_fs::{
     BoxFuture, Cause, Clock, Context, Credentials, Errno, Expect, Filesystem, FsOptions, Index, IndexKey, IndexedState,
     InodeId, Kind, NewNode, OpId, Operation, Outcome, Release, Timestamp, Txn,
 };
-use zf_log::{Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentKind, SegmentNo};
+use zf_log::{Commit, Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentKind, SegmentNo};
 
 #[derive(Default)]
 struct World {
@@ -49,7 +49,7 @@ fn filesystem(
 ) -> Filesystem {
     let salts = (1..=epochs).map(|epoch| (Epoch(epoch.into()), Salt([epoch; 16])));
     let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), salts));
-    let options = LogOptions { sync_writes: false, unwritten_limit: 16 << 20, window_len: 1 << 20 };
+    let options = LogOptions { commit: Commit::Logged, unwritten_limit: 16 << 20, window_len: 1 << 20 };
     let log = Arc::new(Log::new(kind, SegmentNo(0), &keys, options));
     let options = FsOptions {
         quota: None,

@@ -3,6 +3,7 @@
 //! A record goes into a file only if disk space is already set aside for it, so a full disk refuses writes and never
 //! loses one. The last segment that has been set aside is kept for making room: for repacking, and its end for removals.
 
+mod copies;
 mod pair;
 
 use std::mem;
@@ -15,7 +16,8 @@ use parking_lot::Mutex;
 
 use crate::aligned::BLOCK_LEN;
 use crate::bell::Bell;
-use crate::gate::{Gate, Need};
+use crate::checks::Checks;
+use crate::gate::{Commit, Gate, Need};
 use crate::keys::KeyRing;
 use crate::position::{Position, SEGMENT_LEN, SegmentNo};
 use crate::seal::Record;
@@ -30,8 +32,7 @@ pub const REMOVAL_SPACE: u64 = REMOVAL_RESERVE + (BLOCK_LEN + MOST_ZEROES) as u6
 
 #[derive(Clone)]
 pub struct LogOptions {
-    /// Commit records only once they are durable.
-    pub sync_writes: bool,
+    pub commit: Commit,
     /// Writers wait while this much is not durable.
     pub unwritten_limit: usize,
     /// How much of the log stays in memory, durable or not.
@@ -138,7 +139,7 @@ impl Log {
         Self {
             end: AtomicU64::new(state.tail.window.head().0),
             state: Mutex::new(state),
-            gate: Gate::new(start, options.sync_writes),
+            gate: Gate::new(start, options.commit),
             kind,
             options,
             newest: AtomicU64::new(start.0),
@@ -226,10 +227,13 @@ impl Log {
         self.state.lock().tail.window.read(start, len)
     }
 
-    /// Has storage do its part in meeting `need`, if it has one.
+    /// Has storage and the checker do their parts in meeting `need`, if they have any.
     pub fn want(&self, need: Need) {
-        if let Some(position) = self.gate.needs_durable(need) {
-            self.want_durable(position);
+        let Some(position) = self.gate.needs_durable(need) else { return };
+        self.want_durable(position);
+        // Otherwise its batch will ask.
+        if matches!(need, Need::Confirmed { .. }) && position <= self.gate.durable() {
+            self.gate.checks().into_iter().for_each(Checks::ask);
         }
     }
 
@@ -293,6 +297,7 @@ impl Log {
         self.note_due(&state);
         let expired = state.tail.window.trim(durable, self.options.window_len);
         drop(state);
+        self.gate.checks().into_iter().for_each(Checks::ask);
         self.progress.ring();
         drop(expired);
     }
