@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::RwLock;
 use std::thread;
 
+use serde_json::json;
 use zf_harness::{Client, ROOT};
 use zf_wire::Dialect;
 
@@ -102,6 +103,16 @@ fn pacemaker_agents_pass_ocf_tester_and_stopped_writes_are_no_failure() -> Test 
     fs::remove_file(on_volume)?;
     outcome(node.command(&[&units, "start"]).env("OCF_RESKEY_volume", "/srv/zerofs")).unwrap();
     assert!(!exists(on_node) && exists(UNIT));
+
+    // A decision needs none of the server's variables, and holds only on the node where it was made.
+    let (config, decision) = ("/srv/zerofs/zerofs.toml", "/srv/zerofs/data/single-copy.json");
+    fs::write(config, fs::read_to_string(config)?.replace("the secret password", "${ONLY_THE_UNIT_HAS_THIS}"))?;
+    assert_refused(node.cluster(&["single-copy", "--end"]), "is not on the DRBD resource zerofs");
+    for (made_by, stays) in [("root@node-a", true), ("root@node-b", false)] {
+        fs::write(decision, json!({ "until": u32::MAX, "reason": "", "made_by": made_by, "made_at": 0 }).to_string())?;
+        node.cluster(&["adopt", "/srv/zerofs"]).unwrap();
+        assert_eq!(exists(decision), stays);
+    }
     Ok(())
 }
 
@@ -205,7 +216,6 @@ fn pacemaker_switchover_goes_only_to_a_full_copy_and_leaves_no_preference() -> T
     assert_refused(node.cluster(&["switchover"]), "node-b has no full copy of its own");
     assert_refused(node.cluster(&["switchover", "node-a"]), "active already");
     assert_refused(node.cluster(&["switchover", "node-z"]), "none of the data nodes");
-    assert_refused(node.cluster(&["force-promote", "--yes"]), "nothing needs forcing");
 
     node.show("healthy-3");
     let is_pinned = || fs::read_to_string("/srv/cib.xml").unwrap().contains("cli-prefer");
@@ -216,4 +226,40 @@ fn pacemaker_switchover_goes_only_to_a_full_copy_and_leaves_no_preference() -> T
     node.simulate(&[]);
     assert_has(&node.status(), "active     node-c");
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root, pcs and Pacemaker's tools"]
+fn pacemaker_force_promote_needs_the_others_off_and_says_what_is_lost() {
+    let node = managed();
+    fs::write("/srv/settings", "").unwrap();
+    let (force, spare_only) = (
+        || node.cluster(&["force-promote"]),
+        |name: &str| {
+            let barrier = format!(
+                r##"<rsc_location rsc="zerofs-drbd-clone" id="drbd-fence-by-handler-zerofs">
+                <rule role="Promoted" score="-INFINITY" id="rule">
+                <expression attribute="#uname" operation="ne" value="{name}" id="unless"/></rule></rsc_location>"##
+            );
+            node.run(&["cibadmin", "--modify", "--allow-create", "--scope", "constraints", "--xml-text", &barrier])
+                .unwrap();
+        },
+    );
+    assert_refused(force(), "a node has the volume");
+    spare_only("node-a");
+    assert_refused(node.cluster(&["switchover"]), "takes the copy of node-b for outdated");
+    assert_refused(node.cluster(&["check"]), "pcs constraint delete drbd-fence-by-handler-zerofs");
+
+    node.run(&["crm_resource", "--resource", "zerofs", "--meta", "-p", "target-role", "-v", "Stopped"]).unwrap();
+    node.simulate(&[]);
+    node.show("peer-disconnected");
+    assert_refused(force(), "this node's copy is current");
+    spare_only("node-b");
+    assert_refused(force(), "node-b runs and may have the current copy");
+
+    node.simulate(&["--node-down", "node-b", "--node-down", "node-c"]);
+    let warning = force().unwrap_err();
+    assert_has(&warning, "loses every write that was acknowledged since it fell behind");
+    assert_has(&warning, "nothing was changed");
+    assert!(!node.calls().contains("primary"));
 }

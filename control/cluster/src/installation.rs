@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use zf_config::{Config, Profile};
+use zf_config::{Cluster, Config, Profile};
 use zf_copies::source_for;
-use zf_drbd::{Device, Peer, Reader, Resource, Volume};
+use zf_drbd::{Device, Disk, Peer, Reader, Resource, Volume};
 
 use crate::files;
+use crate::tool::host_name;
 
 pub const BINARY_NAME: &str = "zerofs-fast";
 /// This node's copy.
@@ -96,6 +97,22 @@ impl Installation {
         Ok((resource, volume))
     }
 
+    pub fn has_copy(&self, volume: &Volume, node: &str) -> bool {
+        if node == host_name() {
+            volume.disk == Disk::UpToDate
+        } else {
+            self.peer(volume, node).is_some_and(Peer::is_copy)
+        }
+    }
+
+    /// The server's `[cluster]`. It may have changed since it was recorded, but the file may need variables that only
+    /// the unit has.
+    pub fn settings(&self, layout: Layout<'_>) -> Cluster {
+        let Self { profile, resource, data_dir, .. } = self.clone();
+        let configured = Config::load(&layout.config()).ok().and_then(|config| config.cluster);
+        configured.unwrap_or(Cluster { profile, resource, status_socket: None, data_dir })
+    }
+
     /// What DRBD says of another data node. In 8.4 the only peer has no name.
     pub fn peer<'a>(&self, volume: &'a Volume, node: &str) -> Option<&'a Peer> {
         match &volume.peers[..] {
@@ -105,9 +122,8 @@ impl Installation {
     }
 }
 
-/// DRBD's state as the server of `config` sees it, and the volume that holds `path`.
-pub fn read_as_server(config: &Config, path: &Path) -> anyhow::Result<(Resource, Volume)> {
-    let cluster = config.cluster.as_ref().context("the configuration has no [cluster]")?;
+/// DRBD's state as the server sees it, and the volume that holds `path`.
+pub fn read_as_server(cluster: &Cluster, path: &Path) -> anyhow::Result<(Resource, Volume)> {
     let resource = source_for(&cluster.resource, cluster.status_socket.as_deref()).read()?;
     let volume = Device::holding(path).ok().and_then(|device| resource.volume_on(device)).cloned();
     let elsewhere =

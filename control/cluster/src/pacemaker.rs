@@ -14,7 +14,7 @@ use crate::tool::run;
 /// The node attribute that holds the digest of the fence device with which the node was last switched off.
 pub const FENCE_TESTED: &str = "zerofs-fence-tested";
 /// The constraints that DRBD's fence-peer handler adds, to keep outdated copies from being promoted.
-pub const OUTDATED_PREFIX: &str = "drbd-fence-by-handler";
+const OUTDATED_PREFIX: &str = "drbd-fence-by-handler";
 const STORED_CIB: &str = "/var/lib/pacemaker/cib/cib.xml";
 
 /// The id of the promotable clone. The group has the resource's own name.
@@ -147,6 +147,14 @@ pub struct Configuration {
     pub tested: BTreeMap<String, String>,
     /// The ids of the location constraints.
     pub locations: Vec<String>,
+    pub barriers: Vec<Barrier>,
+}
+
+/// A constraint from DRBD's fence-peer handler.
+pub struct Barrier {
+    pub id: String,
+    /// The nodes that may still be promoted.
+    spared: Vec<String>,
 }
 
 pub struct FenceDevice {
@@ -166,7 +174,21 @@ impl Configuration {
         let tested =
             all(root, "node").filter_map(|node| Some((text(node, "uname"), parameters(node).remove(FENCE_TESTED)?)));
         let locations = all(root, "rsc_location").map(|location| text(location, "id"));
-        Ok(Self { devices: devices.collect(), tested: tested.collect(), locations: locations.collect() })
+        let barriers = all(root, "rsc_location").map(|location| Barrier {
+            id: text(location, "id"),
+            spared: all(location, "expression").map(|unless| text(unless, "value")).collect(),
+        });
+        Ok(Self {
+            devices: devices.collect(),
+            tested: tested.collect(),
+            locations: locations.collect(),
+            barriers: barriers.filter(|barrier| barrier.id.starts_with(OUTDATED_PREFIX)).collect(),
+        })
+    }
+
+    /// The constraint that keeps `node` from being promoted, since its copy may be behind.
+    pub fn barrier_to(&self, node: &str) -> Option<&str> {
+        self.barriers.iter().find(|barrier| !barrier.spared.iter().any(|spared| spared == node)).map(|found| &*found.id)
     }
 
     /// Every device that Pacemaker might use on `node`. One without a list of hosts may be for any.

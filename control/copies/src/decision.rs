@@ -5,9 +5,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 const FILE_NAME: &str = "single-copy.json";
@@ -43,7 +44,9 @@ impl Decision {
     pub fn load(data_dir: &Path) -> Result<Option<Self>, DecisionError> {
         let path = Self::path(data_dir);
         let mut bytes = Vec::new();
-        let read = File::open(&path).and_then(|file| {
+        // Root reads it too, and must not be kept waiting by a FIFO of the server's making.
+        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+        let read = File::options().read(true).custom_flags(flags).open(&path).and_then(|file| {
             (&file).take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
             file.metadata()
         });

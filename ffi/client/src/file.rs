@@ -205,9 +205,9 @@ fn create_or_open(client: &Client, mut path: PathBuf, options: OpenOptions) -> R
         require(!wants_dir(&path), Errno::ISDIR)?;
         let create = |dir: &Node, name: &_| dir.create(name, options.access, options.permissions);
         let (node, created) = client.in_parent(&path, Errno::ISDIR, create)?;
-        // ZeroFS checks the right to create before it looks at the name.
+        // ZeroFS checks the right to create before it looks at the name, and any server whether it takes writes.
         let refusal = match created.wait() {
-            Err(Error::Os(errno @ (Errno::EXIST | Errno::ACCESS))) if !options.create_new => errno,
+            Err(Error::Os(errno @ (Errno::EXIST | Errno::ACCESS | Errno::ROFS))) if !options.create_new => errno,
             created => return created.map(|_| (node, false)),
         };
         match open_existing(client, &path, options) {

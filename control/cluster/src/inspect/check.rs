@@ -3,13 +3,13 @@
 use anyhow::ensure;
 use zf_admin::Plain;
 use zf_config::{Profile, cuts_power};
-use zf_drbd::{Connection, Disk, Fencing, Protocol, Volume};
+use zf_drbd::{Connection, Fencing, Protocol, Volume};
 
 use super::settings::{Settings, kibibytes};
 use crate::installation::Installation;
 use crate::pacemaker::{Condition, Configuration, State};
 use crate::plan::{FENCE_PEER_SECS, RESYNC_FLOOR_MIB};
-use crate::tool::{host_name, require_root, run, say};
+use crate::tool::{require_root, run, say};
 
 /// In both profiles: three nodes, or two and the witness.
 const VOTES: &str = "3";
@@ -36,7 +36,7 @@ impl Findings {
         let mut findings = Self(Vec::new());
         findings.quorum(installation, &state, &volume);
         findings.group(installation, &state, &configuration);
-        findings.copies(installation, &volume);
+        findings.copies(installation, &volume, &configuration);
         findings.drbd_settings(installation, &volume)?;
         findings.fencing(installation, &state, &configuration, tests);
         Ok(findings)
@@ -99,13 +99,14 @@ impl Findings {
         self.expect(!is_pinned, "no move or ban pins the group", format!("pcs resource clear {group}"));
     }
 
-    fn copies(&mut self, installation: &Installation, volume: &Volume) {
+    fn copies(&mut self, installation: &Installation, volume: &Volume, configuration: &Configuration) {
         for node in &installation.nodes {
-            let has_copy = match installation.peer(volume, node) {
-                _ if *node == host_name() => volume.disk == Disk::UpToDate,
-                peer => peer.is_some_and(|peer| peer.is_copy()),
-            };
+            let has_copy = installation.has_copy(volume, node);
             self.expect(has_copy, format!("{node} has a full copy"), "see `zerofs-fast cluster status`");
+            if let Some(id) = configuration.barrier_to(node).filter(|_| has_copy) {
+                let remedy = format!("DRBD's handler has left its constraint behind; pcs constraint delete {id}");
+                self.expect(false, format!("{node} may be promoted"), remedy);
+            }
         }
     }
 

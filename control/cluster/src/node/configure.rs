@@ -113,7 +113,7 @@ fn describe(site: &Site, config: &Config) -> anyhow::Result<Installation> {
 
 fn check_volume(installation: &Installation, config: &Config) -> anyhow::Result<()> {
     let Installation { mount, data_dir, user, uid, .. } = installation;
-    let (resource, volume) = read_as_server(config, mount)?;
+    let (resource, volume) = read_as_server(config.cluster.as_ref().expect("it has been added"), mount)?;
     ensure!(
         run!("mountpoint", "--quiet", mount).is_ok(),
         "{} is no mount point; mount the volume there",
@@ -135,5 +135,9 @@ fn check_volume(installation: &Installation, config: &Config) -> anyhow::Result<
         "{} does not belong to the user {user}; set `user` in the site's description, or create that user and chown it",
         data_dir.display()
     );
+    for dir in ["units", "releases"].map(|name| mount.join(name)).iter().filter(|dir| dir.exists()) {
+        let found = run!("find", dir, "!", "-uid", "0", "-print", "-quit")?;
+        ensure!(found.is_empty(), "{:?} must belong to root, who runs what is there", found.trim_end());
+    }
     Ok(())
 }

@@ -5,14 +5,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use zf_config::Config;
 use zf_drbd::{Disk, Reader, Role};
 use zf_store::LINEAGE_BREAK;
 
 use super::kit::Kit;
 use crate::files::{self, Access, Changes};
 use crate::installation::{FORCED_MARK, Installation, Layout};
-use crate::operate::let_go_of;
+use crate::operate::{end_decision_of_another_node, let_go_of};
 use crate::pacemaker::refuse_if_managed;
 use crate::service::{self, UNIT};
 use crate::tool::{require_root, run, say};
@@ -108,6 +107,7 @@ pub fn write_kit(installation: &Installation, path: &Path) -> anyhow::Result<()>
 /// Runs between the mount and the server's start.
 pub fn adopt(mount: &Path) -> anyhow::Result<()> {
     let kit = Kit::on_volume(Layout(mount))?;
+    end_decision_of_another_node(&kit.installation.settings(Layout(mount)).data_dir)?;
     if Path::new(FORCED_MARK).exists() {
         mark_lineage_broken(&kit.installation, Layout(mount))?;
     }
@@ -116,9 +116,7 @@ pub fn adopt(mount: &Path) -> anyhow::Result<()> {
 
 /// Has the server's next start tell clients that writes were lost. From here on the volume knows, so the node need not.
 pub fn mark_lineage_broken(installation: &Installation, layout: Layout<'_>) -> anyhow::Result<()> {
-    // The configuration may have changed since it was recorded, or may need variables that only the unit has.
-    let configured = Config::load(&layout.config()).ok().and_then(|config| config.cluster);
-    let data_dir = configured.map_or(installation.data_dir.clone(), |cluster| cluster.data_dir);
+    let data_dir = installation.settings(layout).data_dir;
     let data_dir = layout.0.join(data_dir.strip_prefix(&installation.mount).context("the data is not on the volume")?);
     files::write(&data_dir.join(LINEAGE_BREAK), b"", Access::root(0o644))?;
     files::remove(Path::new(FORCED_MARK))

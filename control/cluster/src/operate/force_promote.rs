@@ -8,22 +8,20 @@ use zf_drbd::{Connection, Disk, Role, Volume};
 use crate::files::{Access, Changes};
 use crate::installation::{FORCED_MARK, Installation};
 use crate::node::{mark_lineage_broken, with_volume};
-use crate::pacemaker::{Condition, Configuration, OUTDATED_PREFIX, State, clone_id, set_maintenance};
+use crate::pacemaker::{Barrier, Condition, Configuration, State, clone_id, set_maintenance};
 use crate::tool::{host_name, require_root, run, say};
 
 pub fn force_promote(installation: &Installation, is_accepted: bool) -> anyhow::Result<()> {
     require_root("force-promote")?;
     let (name, clone) = (&installation.resource, clone_id(&installation.resource));
     let (_, volume) = installation.read_drbd().context("DRBD must be up here, as it is while Pacemaker has quorum")?;
-    let barriers: Vec<_> =
-        Configuration::read()?.locations.into_iter().filter(|id| id.starts_with(OUTDATED_PREFIX)).collect();
-    let is_resumed = Path::new(FORCED_MARK).exists();
-    check(installation, &volume, is_resumed || !barriers.is_empty())?;
+    let (configuration, is_resumed) = (Configuration::read()?, Path::new(FORCED_MARK).exists());
+    check(installation, &volume, is_resumed || configuration.barrier_to(&host_name()).is_some())?;
 
     say!(
         "This node's copy is {}. Promoting it loses every write that was acknowledged since it fell behind, fsynced or not.\n\
          Those writes are only on the other nodes' disks, which must then be overwritten from this one.\n\
-         Files go back to how they were. Clients with writes from before get ESTALE when they fsync, and should mount again.\n\
+         Files go back to how they were. Clients hear of that only for writes that they have yet to fsync; mount them again.\n\
          If another node can be brought back, do that instead.",
         volume.disk
     );
@@ -39,7 +37,7 @@ pub fn force_promote(installation: &Installation, is_accepted: bool) -> anyhow::
         run!("drbdadm", "primary", "--force", name)?;
         let marked = with_volume(installation.minor, "rw", |layout| mark_lineage_broken(installation, layout));
         run!("drbdadm", "secondary", name).and(marked)?;
-        for id in &barriers {
+        for Barrier { id, .. } in &configuration.barriers {
             run!("cibadmin", "--delete", "--xml-text", format!("<rsc_location id=\"{id}\"/>"))?;
         }
         set_maintenance(&clone, false)?;
@@ -75,12 +73,19 @@ fn check(installation: &Installation, volume: &Volume, is_barred: bool) -> anyho
         }
         disk => bail!("this node's disk is {disk}, which is no filesystem of any moment; restore a backup instead"),
     }
-    // A node that may be running could be serving the same address.
+    // A node that runs, and that DRBD cannot reach, may well be Primary.
     for node in installation.nodes.iter().filter(|node| **node != host_name()) {
-        ensure!(
-            state.condition(node) != Condition::Unfenced,
-            "{node} is not known to be off; switch it off, and then run `pcs stonith confirm {node}`"
-        );
+        let is_connected = installation.peer(volume, node).is_some_and(|peer| peer.connection == Connection::Connected);
+        match state.condition(node) {
+            Condition::Offline => {}
+            Condition::Unfenced => {
+                bail!("{node} is not known to be off; switch it off, and then run `pcs stonith confirm {node}`")
+            }
+            Condition::Online | Condition::Standby => ensure!(
+                is_connected,
+                "{node} runs and may have the current copy; connect its DRBD, or switch it off if its disk is lost"
+            ),
+        }
     }
     ensure!(
         state.has_quorum,

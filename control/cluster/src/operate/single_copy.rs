@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use chrono::DateTime;
 use rustix::fs::OFlags;
 use zf_admin::utc;
-use zf_config::Config;
+use zf_config::{Cluster, Config};
 use zf_copies::{Decision, REQUIRED_COPIES};
 use zf_drbd::Role;
 
@@ -47,9 +47,12 @@ fn parse_time(text: &str) -> Result<u64, &'static str> {
 
 pub fn single_copy(SingleCopyArgs { until, reason, config, .. }: SingleCopyArgs) -> anyhow::Result<()> {
     require_root("single-copy")?;
-    let config = Config::load(&config.map_or_else(config_on_volume, Ok)?)?;
-    let dir = &config.cluster.as_ref().context("the configuration has no [cluster]")?.data_dir;
-    let (resource, volume) = read_as_server(&config, dir)?;
+    let settings = match config {
+        Some(path) => Config::load(&path)?.cluster.context("the configuration has no [cluster]")?,
+        None => settings_on_volume()?,
+    };
+    let dir = &settings.data_dir;
+    let (resource, volume) = read_as_server(&settings, dir)?;
     let user = env::var("SUDO_USER").unwrap_or("root".into());
     let (made_by, now) = (format!("{user}@{}", host_name()), unix_seconds());
     let (Some(until), Some(reason)) = (until, reason) else {
@@ -79,16 +82,29 @@ pub fn single_copy(SingleCopyArgs { until, reason, config, .. }: SingleCopyArgs)
     Ok(())
 }
 
-fn config_on_volume() -> anyhow::Result<PathBuf> {
+/// Another node can be active only if its copy has been back, which the server may not have lived to see.
+pub fn end_decision_of_another_node(dir: &Path) -> anyhow::Result<()> {
+    let host = host_name();
+    match Decision::load(dir) {
+        Ok(Some(decision)) if decision.made_by.rsplit('@').next() != Some(&host) => {
+            Decision::remove(dir)?;
+            log(dir, &format!("{} the decision ended, since {host:?} became active", utc(unix_seconds())))
+        }
+        // One that cannot be read counts as none.
+        _ => Ok(()),
+    }
+}
+
+fn settings_on_volume() -> anyhow::Result<Cluster> {
     let installation = Installation::of_this_node()?;
     ensure!(installation.is_mounted(), "run this on the active node, which has the volume");
-    Ok(installation.layout().config())
+    Ok(installation.settings(installation.layout()))
 }
 
 fn log(dir: &Path, line: &str) -> anyhow::Result<()> {
-    // The directory is the server's, which must not be able to point root at another file.
-    let (path, no_links) = (dir.join(LOG_NAME), OFlags::NOFOLLOW.bits() as i32);
-    let file = File::options().append(true).create(true).mode(0o644).custom_flags(no_links).open(&path);
+    // The directory is the server's, which must not be able to point root at another file, or keep it waiting.
+    let (path, flags) = (dir.join(LOG_NAME), (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
+    let file = File::options().append(true).create(true).mode(0o644).custom_flags(flags).open(&path);
     file.and_then(|mut file| writeln!(file, "{line}").and_then(|()| file.sync_all()))
         .with_context(|| format!("cannot write {}", path.display()))
 }

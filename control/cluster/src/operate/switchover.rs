@@ -9,11 +9,11 @@ use std::{env, io};
 
 use anyhow::{Context, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
-use zf_drbd::{Device, Disk};
+use zf_drbd::Device;
 
 use crate::installation::{BINARY_NAME, Installation};
-use crate::pacemaker::{Condition, State};
-use crate::tool::{host_name, require_root, run, say, wait_until};
+use crate::pacemaker::{Condition, Configuration, State};
+use crate::tool::{require_root, run, say, wait_until};
 
 const MOVE_LIMIT: Duration = Duration::from_secs(300);
 
@@ -23,17 +23,16 @@ pub fn switchover(installation: &Installation, wanted: Option<&str>) -> anyhow::
     let_go_of(installation)?;
     let group = &installation.resource;
     let (state, (_, volume)) = (State::read(group)?, installation.read_drbd()?);
-    let active = state.require_in_charge(group)?;
+    let (active, configuration) = (state.require_in_charge(group)?, Configuration::read()?);
 
     let objection = |node: &str| {
         // A node without a disk can be Primary too, by reading over the network, and would have one copy fewer.
-        let has_copy = match installation.peer(&volume, node) {
-            _ if node == host_name() => volume.disk == Disk::UpToDate,
-            peer => peer.is_some_and(|peer| peer.is_copy()),
-        };
+        let has_copy = installation.has_copy(&volume, node);
         match state.condition(node) {
             _ if node == active => Some(format!("{node} is active already")),
-            Condition::Online if has_copy => None,
+            Condition::Online if has_copy => configuration
+                .barrier_to(node)
+                .map(|_| format!("Pacemaker takes the copy of {node} for outdated; see `zerofs-fast cluster check`")),
             Condition::Online => Some(format!("{node} has no full copy of its own")),
             _ => Some(format!("{node} is not online")),
         }
