@@ -1,0 +1,64 @@
+"""The disk from which every guest starts: Debian 12 with the cluster's packages, as they come."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools import HERE, run, say
+
+PACKAGES = [
+    *["linux-image-amd64", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "procps", "openssh-server"],
+    *["pacemaker", "pacemaker-cli-utils", "corosync", "corosync-qdevice", "corosync-qnetd", "pcs"],
+    *["drbd-utils", "resource-agents", "psmisc", "fence-agents", "ipmitool", "curl", "e2fsprogs"],
+]
+# An emulated guest would take long over these, in `depmod` and at boot.
+UNUSED_DRIVERS = "ata gpu hid iio infiniband media net/ethernet net/wireless scsi staging usb".split()
+UNUSED_UNITS = "apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service fstrim.timer getty.target".split()
+
+
+@dataclass(frozen=True)
+class Image:
+    dir: Path
+
+    @property
+    def disk(self) -> Path:
+        return self.dir / "root.img"
+
+    @property
+    def key(self) -> Path:
+        return self.dir / "key"
+
+    def build(self) -> None:
+        """Does nothing if it is there."""
+        if self.disk.exists():
+            return
+        say("building the guests' image")
+        root = self.dir / "root"
+        shutil.rmtree(root, ignore_errors=True)
+        root.mkdir(parents=True)
+        run("mmdebstrap", "--variant=apt", f"--include={','.join(PACKAGES)}", "bookworm", root, limit=3600)
+        self.adapt(root)
+        run("mkfs.ext4", "-qF", "-d", root, self.dir / "unfinished.img", "4G", limit=600)
+        (self.dir / "unfinished.img").rename(self.disk)
+        shutil.rmtree(root)
+
+    def adapt(self, root: Path) -> None:
+        shutil.copytree(HERE / "guest", root / "etc", dirs_exist_ok=True)
+        for from_host in ["hostname", "resolv.conf"]:
+            (root / "etc" / from_host).unlink(missing_ok=True)
+        # DRBD must not report to its maker.
+        run("sed", "-i", "s/usage-count yes/usage-count no/", root / "etc/drbd.d/global_common.conf")
+        run("chroot", root, "systemctl", "enable", "stand-network.service")
+        run("chroot", root, "systemctl", "mask", *UNUSED_UNITS)
+
+        self.key.unlink(missing_ok=True)
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.key)
+        run("install", "-Dm600", self.key.with_suffix(".pub"), root / "root/.ssh/authorized_keys")
+
+        [modules] = (root / "usr/lib/modules").iterdir()
+        for name in UNUSED_DRIVERS:
+            shutil.rmtree(modules / "kernel/drivers" / name)
+        run("chroot", root, "depmod", modules.name)
+        run("chroot", root, "update-initramfs", "-u", limit=600)
+        for name in ["vmlinuz", "initrd.img"]:
+            shutil.copy(root / "boot" / f"{name}-{modules.name}", self.dir / name)

@@ -1,0 +1,2 @@
+SCENARIOS={}
+def run_scenarios(a,b): pass

@@ -1,0 +1,51 @@
+"""Running programs, waiting and reporting."""
+
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+HERE = Path(__file__).resolve().parent
+
+
+class Failure(Exception):
+    """The site did not do what it should."""
+
+
+def expect(is_so: object, claim: str) -> None:
+    if not is_so:
+        raise Failure(f"expected that {claim}")
+
+
+def say(text: str) -> None:
+    print(time.strftime("%H:%M:%S"), text, flush=True)
+
+
+def run(*command: str | Path, stdin: str = "", limit: float = 120) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, input=stdin, capture_output=True, text=True, timeout=limit)
+    if done.returncode != 0:
+        raise Failure(f"`{shlex.join(words)}` failed ({done.returncode}):\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def wait_until(claim: str, holds: Callable[[], T | None], limit: float = 300, period: float = 1) -> T:
+    """Returns the first true answer of `holds`. If that fails, as a node that is booting makes it, it is asked again."""
+    deadline, cause = time.monotonic() + limit, None
+    while time.monotonic() < deadline:
+        try:
+            if answer := holds():
+                return answer
+        except Failure as failure:
+            cause = failure
+        time.sleep(period)
+    raise Failure(f"waited {limit:.0f} s in vain until {claim}") from cause
+
+
+def for_all(items: Iterable[T], work: Callable[[T], object]) -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, items))
