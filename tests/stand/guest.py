@@ -120,3 +120,9 @@ user 2 true "{IPMI_USER}" "{IPMI_PASSWORD}" admin 32 md5
     def refusal(self, command: str) -> str:
         """What a command says that must fail."""
         return self.sh(f"if {command}; then echo 'it should have failed'; exit 1; fi")
+
+    def clock_ahead(self) -> float:
+        """By how many seconds its clock is ahead of the host's, from the quickest of a few askings."""
+        samples = [(time.time(), float(self.sh("echo $EPOCHREALTIME")), time.time()) for _ in range(5)]
+        _, its, ours = min(samples, key=lambda sample: sample[2] - sample[0])
+        return its - ours
