@@ -59,7 +59,7 @@ def prepare_host(cluster: Cluster, host: Guest) -> None:
     if host not in cluster.drbd_hosts:
         return
     if cluster.drbd == "9":
-        host.sh("install -Dt /lib/modules/$(uname -r)/updates /mnt/modules/*; depmod")
+        host.sh("install -Dt /lib/modules/$(uname -r)/updates /mnt/modules/*; depmod; rmmod drbd")
     version = host.sh("modprobe drbd; cat /sys/module/drbd/version").strip()
     expect(version.startswith(cluster.drbd), f"{host.name} has DRBD {cluster.drbd}, not {version}")
     host.sh(f"cp plan/{RESOURCE}.res /etc/drbd.d")

@@ -13,6 +13,13 @@ from tools import expect, say, wait_until
 
 CONFIG = f"{MOUNT}/zerofs.toml"
 SERVER_PROCESS = "/proc/$(systemctl show --property MainPID --value zerofs-fast)"
+ASK_REPLICA = """
+import socket, sys
+stream = socket.socket(socket.AF_UNIX)
+stream.connect(sys.argv[1])
+stream.sendall(b"status\\n")
+print(stream.makefile().readline())
+"""
 BROKEN_RELEASE = '#!/bin/sh\n[ "$1" = --version ] && echo zerofs-fast 99.0.0\n'
 
 
@@ -95,7 +102,7 @@ def replica(cluster: Cluster, client: Client) -> None:
     socket, restart = "/run/replica.sock", f"crm_resource --resource {RESOURCE}-server --restart"
     start = f"systemd-run --unit replica zerofs-fast replica --socket {socket} --data {MOUNT}/data"
     active.sh(start)
-    report = wait_until("it answers", lambda: active.sh(f"curl -fsS --unix-socket {socket} http://localhost/"), 30)
+    report = wait_until("it answers", lambda: active.sh(f"python3 - {socket}", stdin=ASK_REPLICA), 30)
     expect(json.loads(report)["copies"] == len(cluster.nodes), f"{report} counts every copy")
     active.sh(f"sed -i '/^.cluster.$/a status_socket = \"{socket}\"' {CONFIG}; {restart}")
     client.start_writing(["small"])
