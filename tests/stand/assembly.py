@@ -53,9 +53,7 @@ def prepare_host(cluster: Cluster, host: Guest) -> None:
     host.sh("install /mnt/zerofs-fast /usr/local/bin; zerofs-fast cluster plan /mnt/site.toml --out plan")
     host.sh("chpasswd", stdin=f"hacluster:{PCS_PASSWORD}\n")
     if host in cluster.witnesses:
-        host.sh("systemctl disable --now pacemaker corosync")
-    else:
-        host.sh("systemctl disable --now corosync-qnetd")
+        host.sh("systemctl enable --now corosync-qnetd")
     if host not in cluster.drbd_hosts:
         return
     if cluster.drbd == "9":
@@ -90,7 +88,7 @@ def form_cluster(cluster: Cluster) -> None:
     first = cluster.nodes[0]
     authenticate(first, cluster.hosts)
     first.sh("plan/cluster.sh; plan/resources.sh", limit=900)
-    retire_pcsd(cluster)
+    for_all(cluster.hosts, lambda host: host.sh("systemctl stop pcsd"))
     cluster.heal()
 
 
@@ -98,11 +96,6 @@ def authenticate(node: Guest, hosts: list[Guest]) -> None:
     for_all(hosts, lambda host: host.sh("systemctl start pcsd"))
     names = " ".join(f"{host.name} addr={network.address(host.name)}" for host in hosts)
     node.sh(f"pcs host auth {names} -u hacluster -p {PCS_PASSWORD}")
-
-
-def retire_pcsd(cluster: Cluster) -> None:
-    """A running cluster does not need it, and it would double the time that an emulated guest takes to boot."""
-    for_all(cluster.hosts, lambda host: host.sh("systemctl disable --now pcsd pcsd-ruby"))
 
 
 def test_fencing(cluster: Cluster) -> None:

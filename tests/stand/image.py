@@ -1,4 +1,4 @@
-"""The disk from which every guest starts: Debian 12 with the cluster's packages, as they come."""
+"""The disk from which every guest starts: Debian 12 with the cluster's packages, trimmed for emulation."""
 
 import shutil
 from dataclasses import dataclass
@@ -13,7 +13,9 @@ PACKAGES = [
 ]
 # An emulated guest would take long over these, in `depmod` and at boot.
 UNUSED_DRIVERS = "ata gpu hid iio infiniband media net/ethernet net/wireless scsi staging usb".split()
-UNUSED_UNITS = "apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service fstrim.timer getty.target".split()
+UNUSED_UNITS = "apt-daily.timer apt-daily-upgrade.timer e2scrub_reap fstrim.timer getty.target systemd-logind".split()
+# Each of these has a unit too. With the script, every `systemctl enable` reloads systemd three times.
+UNUSED_INIT_SCRIPTS = "corosync corosync-qnetd pacemaker pcsd pcsd-ruby".split()
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ class Image:
         run("sed", "-i", "s/usage-count yes/usage-count no/", root / "etc/drbd.d/global_common.conf")
         run("chroot", root, "systemctl", "enable", "stand-network.service")
         run("chroot", root, "systemctl", "mask", *UNUSED_UNITS)
+        for name in UNUSED_INIT_SCRIPTS:
+            (root / "etc/init.d" / name).unlink()
+        for generator in (root / "usr/lib/systemd/system-generators").iterdir():
+            if generator.name != "systemd-fstab-generator":
+                generator.unlink()
+        # The packages make each host a cluster of its own. This is the guide's `pcs cluster destroy`.
+        (root / "etc/corosync/corosync.conf").unlink()
+        run("chroot", root, "systemctl", "disable", *UNUSED_INIT_SCRIPTS, "logd")
+        with (root / "etc/default/pcsd").open("a") as settings:
+            settings.write("PCSD_WORKER_COUNT=1\n")
 
         self.key.unlink(missing_ok=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.key)

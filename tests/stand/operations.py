@@ -134,8 +134,6 @@ def _replace(cluster: Cluster, node: Guest, survivor: Guest) -> None:
     node.power_off()
     node.replace_disks()
     assembly.prepare_host(cluster, node)
-    # Debian's packages have made it a cluster of its own.
-    node.sh("pcs cluster destroy; systemctl disable --now pcsd pcsd-ruby")
     survivor.sh("rm -f kit; zerofs-fast cluster kit kit")
     files = survivor.sh("tar -cP kit /etc/corosync /etc/pacemaker | base64")
     node.sh("base64 -d | tar -xP; zerofs-fast cluster node --kit kit", stdin=files)

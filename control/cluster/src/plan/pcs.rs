@@ -28,9 +28,8 @@ pcs quorum device add timeout=3000 sync_timeout=10000 model net host={} algorith
 set -eu
 
 # A node that is silent for 2 s is lost, and the others have agreed on that 2.4 s later.
-# --force replaces the sample configuration that Debian's packages install, and any other.
 pcs cluster setup {resource} \\
-{members}    totem token=2000 token_coefficient=0 --force --start --wait=300
+{members}    totem token=2000 token_coefficient=0 --start --wait=300
 {witness}
 # A node that has been fenced joins again by itself, as a standby, and so brings its copy back.
 pcs cluster enable --all
