@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from cluster import Cluster
@@ -93,7 +94,7 @@ class Client:
     def longest_pause(self, kind: str, since: float) -> float:
         """In seconds, between two successes, of which the later came after `since`."""
         ends = [done.ended for done in self.acknowledged([kind])]
-        return max(after - before for before, after in zip(ends, ends[1:], strict=False) if after > since)
+        return max(after - before for before, after in pairwise(ends) if after > since)
 
     def lost(self) -> list[Operation]:
         """The acknowledged writes that a new connection does not find as they were written."""

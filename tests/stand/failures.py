@@ -166,7 +166,7 @@ def fencing_fails(cluster: Cluster, client: Client) -> None:
 
 def lose_peer_in_write(cluster: Cluster, client: Client) -> None:
     """The last other copy dies unnoticed. The write then passes the first check, and its fdatasync succeeds."""
-    active, [peer, *others] = cluster.roles()
+    _, [peer, *others] = cluster.roles()
     for other in others:
         other.sh(f"drbdadm detach {RESOURCE}")
     client.start_writing(["small"])

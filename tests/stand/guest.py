@@ -63,9 +63,20 @@ user 2 true "{IPMI_USER}" "{IPMI_PASSWORD}" admin 32 md5
         (self.dir / "controller.emu").write_text(
             "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n"
         )
-        command = ["ipmi_sim", "-n", "-c", f"{self.dir}/lan.conf", "-f", f"{self.dir}/controller.emu", "-s", self.dir]
+        command = [
+            "ipmi_sim",
+            "-n",
+            "-c",
+            f"{self.dir}/lan.conf",
+            "-f",
+            f"{self.dir}/controller.emu",
+            "-s",
+            f"{self.dir}",
+        ]
         with (self.dir / "controller.log").open("w") as log:
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
         (self.dir / "controller.pid").write_text(str(process.pid))
 
     def stop_controller(self) -> None:

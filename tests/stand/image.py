@@ -12,10 +12,10 @@ PACKAGES = [
     *["drbd-utils", "resource-agents", "psmisc", "fence-agents", "ipmitool", "curl", "e2fsprogs"],
 ]
 # An emulated guest would take long over these, in `depmod` and at boot.
-UNUSED_DRIVERS = "ata gpu hid iio infiniband media net/ethernet net/wireless scsi staging usb".split()
-UNUSED_UNITS = "apt-daily.timer apt-daily-upgrade.timer e2scrub_reap fstrim.timer getty.target systemd-logind".split()
+UNUSED_DRIVERS = ["ata", "gpu", "hid", "infiniband", "media", "net/ethernet", "net/wireless", "scsi", "usb"]
+UNUSED_UNITS = ["apt-daily.timer", "e2scrub_reap", "fstrim.timer", "getty.target", "systemd-logind"]
 # Each of these has a unit too. With the script, every `systemctl enable` reloads systemd three times.
-UNUSED_INIT_SCRIPTS = "corosync corosync-qnetd pacemaker pcsd pcsd-ruby".split()
+UNUSED_INIT_SCRIPTS = ["corosync", "corosync-qnetd", "pacemaker", "pcsd", "pcsd-ruby"]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from tools import expect
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/stand/run", description=__doc__)
-    parser.add_argument("--cache", type=Path, default=Path("/var/tmp/zerofs-stand"), help="for the image and the site")
+    parser.add_argument("--cache", type=Path, default=Path("/var/tmp/zerofs-stand"), help="for the image and sites")
+    parser.add_argument("--site", default="site", metavar="NAME", help="to keep several sites")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, what in [("all", "up, test and down"), ("up", "assemble a site, and leave it running")]:
         command = commands.add_parser(name, help=what)
@@ -39,6 +40,10 @@ def parse() -> argparse.Namespace:
     return args
 
 
+def namespace(dir: Path) -> str:
+    return f"zerofs-{dir.name}"
+
+
 def up(args: argparse.Namespace, dir: Path, image: Image) -> Cluster:
     if (dir / "kind").exists():
         Cluster.load(dir, image).stop()
@@ -52,17 +57,17 @@ def up(args: argparse.Namespace, dir: Path, image: Image) -> Cluster:
 def down(dir: Path, image: Image) -> None:
     if (dir / "kind").exists():
         Cluster.load(dir, image).stop()
-    network.remove()
+    network.remove(namespace(dir))
 
 
 def main() -> bool:
     args = parse()
     expect(os.geteuid() == 0, "the stand runs as root")
-    dir, image = args.cache.resolve() / "site", Image(args.cache.resolve())
+    dir, image = args.cache.resolve() / args.site, Image(args.cache.resolve())
     if args.command in ["all", "up"]:
         # The only step that needs the outside.
         image.build()
-    network.enter()
+    network.enter(namespace(dir))
     match args.command:
         case "all":
             try:

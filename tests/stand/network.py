@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tools import run
 
-NAMESPACE = "zerofs-stand"
 FLOATING_IP = "192.0.2.10"
 CLIENT = "192.0.2.254"
 # As in guest/hosts. A host's link to the bridge has the host's name.
@@ -23,24 +22,24 @@ def controller_address(host: str) -> str:
     return f"192.0.2.{100 + HOST_NUMBERS[host]}"
 
 
-def enter() -> None:
+def enter(namespace: str) -> None:
     """Starts this program again in the namespace, which is made if need be."""
-    path = Path("/run/netns") / NAMESPACE
+    path = Path("/run/netns") / namespace
     if not path.exists():
-        run("ip", "netns", "add", NAMESPACE)
+        run("ip", "netns", "add", namespace)
         steps = ["link set lo up", "link add site up type bridge mcast_snooping 0", f"addr add {CLIENT}/24 dev site"]
         # Without an address of its own, a bridge takes that of one of its links.
         steps.append("link set site address 52:54:00:00:00:fe")
         for host in HOST_NUMBERS:
             steps += [f"tuntap add {host} mode tap", f"link set {host} master site up"]
             steps.append(f"addr add {controller_address(host)}/24 dev site")
-        run("ip", "-n", NAMESPACE, "-batch", "-", stdin="\n".join(steps) + "\n")
+        run("ip", "-n", namespace, "-batch", "-", stdin="\n".join(steps) + "\n")
     if not path.samefile("/proc/self/ns/net"):
-        os.execvp("ip", ["ip", "netns", "exec", NAMESPACE, sys.executable, *sys.argv])
+        os.execvp("ip", ["ip", "netns", "exec", namespace, sys.executable, *sys.argv])
 
 
-def remove() -> None:
-    run("ip", "netns", "delete", NAMESPACE)
+def remove(namespace: str) -> None:
+    run("ip", "netns", "delete", namespace)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def run(*command: str | Path, stdin: str = "", limit: float = 120) -> str:
 
 
 def wait_until(claim: str, holds: Callable[[], T | None], limit: float = 300, period: float = 1) -> T:
-    """Returns the first true answer of `holds`. If that fails, as a node that is booting makes it, it is asked again."""
+    """Returns the first true answer of `holds`. A node that is booting may make it fail, which counts as no."""
     deadline, cause = time.monotonic() + limit, None
     while time.monotonic() < deadline:
         try:

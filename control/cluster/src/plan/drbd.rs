@@ -37,6 +37,9 @@ pub fn resource_file(site: &Site) -> String {
     };
     // 8.4 is to call the second script only once its copy is current again.
     let unfence = if site.drbd == DrbdVersion::V9 { "unfence-peer" } else { "after-resync-target" };
+    // The scripts take every host for a node of Pacemaker's, and would wait for the witness until their timeout.
+    let has_tiebreaker = site.witness.is_some() && site.drbd == DrbdVersion::V9;
+    let hide_witness = if has_tiebreaker { format!("DRBD_NODE_ID_{}= ", site.nodes.len()) } else { String::new() };
     let mut text = format!(
         r#"# For /etc/drbd.d on every host of this {profile} site.
 resource {resource} {{
@@ -58,8 +61,8 @@ resource {resource} {{
         c-fill-target 1M;{disk}
     }}
     handlers {{
-        fence-peer "/usr/lib/drbd/crm-fence-peer.{scripts} --timeout {FENCE_PEER_SECS}";
-        {unfence} "/usr/lib/drbd/crm-unfence-peer.{scripts}";
+        fence-peer "{hide_witness}/usr/lib/drbd/crm-fence-peer.{scripts} --timeout {FENCE_PEER_SECS}";
+        {unfence} "{hide_witness}/usr/lib/drbd/crm-unfence-peer.{scripts}";
     }}
 "#
     );

@@ -28,12 +28,10 @@ pcs quorum device add timeout=3000 sync_timeout=10000 model net host={} algorith
 set -eu
 
 # A node that is silent for 2 s is lost, and the others have agreed on that 2.4 s later.
+# With --enable, a node that has been fenced joins again by itself, as a standby, and so brings its copy back.
 pcs cluster setup {resource} \\
-{members}    totem token=2000 token_coefficient=0 --start --wait=300
-{witness}
-# A node that has been fenced joins again by itself, as a standby, and so brings its copy back.
-pcs cluster enable --all
-",
+{members}    totem token=2000 token_coefficient=0 --enable --start --wait=300
+{witness}",
         witness = witness.unwrap_or_default()
     )
 }
