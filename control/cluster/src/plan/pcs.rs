@@ -30,8 +30,11 @@ set -eu
 # A node that is silent for 2 s is lost, and the others have agreed on that 2.4 s later.
 # With --enable, a node that has been fenced joins again by itself, as a standby, and so brings its copy back.
 pcs cluster setup {resource} \\
-{members}    totem token=2000 token_coefficient=0 --enable --start --wait=300
-{witness}",
+{members}    totem token=2000 token_coefficient=0 --enable --start
+{witness}
+# Pacemaker takes a configuration once it has elected its coordinator.
+timeout 300 sh -c 'until cibadmin --query 2>/dev/null | grep -q dc-uuid; do sleep 1; done'
+",
         witness = witness.unwrap_or_default()
     )
 }
