@@ -16,7 +16,7 @@ VOLUME_BYTES = 2 << 30
 IPMI_USER = IPMI_PASSWORD = "fence"
 # The emulator is slower with the wider vector instructions than without.
 CPUS = {"tcg": "Westmere", "kvm": "host"}
-FOR_SPEED = "mitigations=off norandmaps init_on_alloc=0 apparmor=0 audit=0"
+FOR_EMULATION = "mitigations=off norandmaps init_on_alloc=0 apparmor=0 audit=0 systemd.default_timeout_start_sec=600"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Guest:
     def create(self, share: Path, accel: str) -> None:
         self.dir.mkdir()
         self.replace_disks()
-        kernel = f"root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 {FOR_SPEED} systemd.hostname={self.name}"
+        kernel = f"root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 {FOR_EMULATION} systemd.hostname={self.name}"
         mac = f"52:54:00:00:00:{network.HOST_NUMBERS[self.name]:02x}"
         options = [
             *["-accel", accel, "-cpu", CPUS[accel], "-m", "1536", "-nodefaults", "-display", "none"],

@@ -27,9 +27,13 @@ def say(text: str) -> None:
 
 def run(*command: str | Path, stdin: str = "", limit: float = 120) -> str:
     words = [str(word) for word in command]
-    done = subprocess.run(words, input=stdin, capture_output=True, text=True, timeout=limit)
+    name = f"{words[0]} … {words[-1]}" if words[0] == "ssh" else shlex.join(words)
+    try:
+        done = subprocess.run(words, input=stdin, capture_output=True, text=True, timeout=limit)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"`{name}` took more than {limit:.0f} s") from None
     if done.returncode != 0:
-        raise Failure(f"`{shlex.join(words)}` failed ({done.returncode}):\n{done.stdout}{done.stderr}")
+        raise Failure(f"`{name}` failed ({done.returncode}):\n{done.stdout}{done.stderr}")
     return done.stdout
 
 

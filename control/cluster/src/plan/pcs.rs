@@ -17,7 +17,7 @@ pub fn cluster_script(site: &Site) -> String {
         format!(
             "
 # The witness gives its vote to one side of a split, so that one node can go on and never both.
-pcs quorum device add timeout=3000 sync_timeout=10000 model net host={} algorithm=ffsplit
+pcs --request-timeout=300 quorum device add timeout=3000 sync_timeout=10000 model net host={} algorithm=ffsplit
 ",
             witness.address
         )
@@ -29,7 +29,7 @@ set -eu
 
 # A node that is silent for 2 s is lost, and the others have agreed on that 2.4 s later.
 # With --enable, a node that has been fenced joins again by itself, as a standby, and so brings its copy back.
-pcs cluster setup {resource} \\
+pcs --request-timeout=300 cluster setup {resource} \\
 {members}    totem token=2000 token_coefficient=0 --enable --start
 {witness}
 # Pacemaker takes a configuration once it has elected its coordinator.
@@ -59,7 +59,9 @@ else
 fi
 
 # Nothing fails over until the lost node is known to be off, and a node without quorum serves nothing.
-pcs -f "$cib" property set stonith-enabled=true stonith-action=reboot no-quorum-policy=stop
+# A busy node would otherwise slow Pacemaker to one action at a time, with the fencing among the last.
+pcs -f "$cib" property set stonith-enabled=true stonith-action=reboot no-quorum-policy=stop \
+    load-threshold=1000%
 {fencing}
 # No failback: the server stays where it is when a node returns. Old failures are forgotten after 10 minutes.
 pcs -f "$cib" resource defaults update resource-stickiness=1000 migration-threshold=3 failure-timeout=600s
