@@ -149,7 +149,7 @@ def fencing_fails(cluster: Cluster, client: Client) -> None:
     client.start_writing()
     with network.controller_unreachable(active.name):
         since = active.power_off()
-        wait_until("the status tells why", lambda: "fencing has failed" in status(asked)["next_step"], 300, 3)
+        wait_until("the status tells why", lambda: "fencing has failed" in str(status(asked)["next_step"]), 300, 3)
         say(f"  {asked.name} says: {status(asked)['next_step']}")
         time.sleep(10)
         expect(not any(has_volume(node) for node in standbys), "no node takes the volume")

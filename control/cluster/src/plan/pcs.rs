@@ -17,7 +17,7 @@ pub fn cluster_script(site: &Site) -> String {
         format!(
             "
 # The witness gives its vote to one side of a split, so that one node can go on and never both.
-pcs --request-timeout=300 quorum device add timeout=3000 sync_timeout=10000 model net host={} algorithm=ffsplit
+pcs quorum device add timeout=3000 sync_timeout=10000 model net host={} algorithm=ffsplit
 ",
             witness.address
         )
@@ -29,7 +29,7 @@ set -eu
 
 # A node that is silent for 2 s is lost, and the others have agreed on that 2.4 s later.
 # With --enable, a node that has been fenced joins again by itself, as a standby, and so brings its copy back.
-pcs --request-timeout=300 cluster setup {resource} \\
+pcs cluster setup {resource} \\
 {members}    totem token=2000 token_coefficient=0 --enable --start
 {witness}
 # Pacemaker takes a configuration once it has elected its coordinator.
