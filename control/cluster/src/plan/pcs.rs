@@ -75,7 +75,7 @@ pcs -f "$cib" resource create {name}-volume ocf:heartbeat:Filesystem \
     device=/dev/drbd{minor} directory={mount} fstype={filesystem} options=noatime run_fsck=no \
     op monitor interval=20s timeout=60s --group {name}
 pcs -f "$cib" resource create {name}-units ocf:zerofs-fast:units volume={mount} --group {name}
-pcs -f "$cib" resource create {name}-server ocf:zerofs-fast:server health={health} \
+pcs -f "$cib" resource create {name}-server ocf:zerofs-fast:server resource={name} health={health} \
     op start timeout={start}s stop timeout={stop}s monitor interval=5s timeout=30s --group {name}
 pcs -f "$cib" resource create {name}-ip ocf:heartbeat:IPaddr2 ip={floating_ip} cidr_netmask={prefix_len} \
     op monitor interval=10s timeout=30s --group {name}
