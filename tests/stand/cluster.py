@@ -58,12 +58,17 @@ class Cluster:
         active = self.guest(wait_until("a node is active", lambda: active_name(asked), period=2))
         return active, [node for node in self.nodes if node != active]
 
-    def heal(self) -> None:
-        """Boots whatever is off, and waits until nothing is left for an operator to do."""
+    def heal(self, after_failed_actions: bool = False) -> None:
+        """Boots whatever is off, and waits until nothing is left for an operator to do.
+
+        Only with `after_failed_actions` may Pacemaker have seen an agent fail, which it is then told to forget.
+        """
         for_all(self.hosts, Guest.boot)
 
         def is_whole() -> bool:
             now = status(self.nodes[0])
+            if after_failed_actions and "pcs resource cleanup" in str(now["next_step"]):
+                self.nodes[0].sh("crm_resource --cleanup")
             if now["next_step"] is not None:
                 raise Failure(now["next_step"])
             # DRBD's handler bars a lost node from promotion until it has caught up.

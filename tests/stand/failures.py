@@ -106,7 +106,7 @@ def lose_standby(cluster: Cluster, client: Client) -> None:
     time.sleep(5)
     expect(not client.acknowledged(["probe"], stopped), "nothing is served without quorum")
     expect_no_writes(client, since)
-    cluster.heal()
+    cluster.heal(after_failed_actions=True)
     client.await_writes()
 
 
@@ -160,7 +160,7 @@ def fencing_fails(cluster: Cluster, client: Client) -> None:
         client.await_reads()
         say(f"  reads returned {time.time() - confirmed:.0f} s after the operator's word")
     expect(not client.lost(), "every acknowledged write is there before the old node is")
-    cluster.heal()
+    cluster.heal(after_failed_actions=True)
     client.await_writes()
 
 
@@ -178,7 +178,7 @@ def lose_peer_in_write(cluster: Cluster, client: Client) -> None:
     expect_no_writes(client, since)
     for other in others:
         other.sh(f"drbdadm adjust {RESOURCE}")
-    peer.boot()
+    cluster.heal(after_failed_actions=True)
     client.await_writes(300)
 
 

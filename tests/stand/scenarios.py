@@ -46,7 +46,7 @@ def run_scenarios(cluster: Cluster, names: list[str]) -> bool:
 def _passes(cluster: Cluster, name: str) -> bool:
     say(f"{name}, on {cluster.profile} with DRBD {cluster.drbd}")
     try:
-        cluster.heal()
+        cluster.heal(after_failed_actions=True)
         with ExitStack() as running:
             client = Client(cluster, name, running)
             SCENARIOS[name](cluster, client)
@@ -57,7 +57,7 @@ def _passes(cluster: Cluster, name: str) -> bool:
             say(f"  all {count} acknowledged writes are there")
             cluster.heal()
             client.make_room()
-    except Failure:
+    except (Failure, OSError):
         traceback.print_exc()
         say(f"FAILED {name}")
         return False
