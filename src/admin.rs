@@ -6,13 +6,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use tokio::net::UnixListener;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use zf_admin::{ControlSocket, Copies, Latency, Positions, Role, Status, Subject};
+use zf_admin::{ControlSocket, Copies, Latency, Measure, Positions, Role, Status, Subject, accept_each};
+use zf_bucket::Bucket;
 use zf_config::Config;
 use zf_copies::Checker;
-use zf_engine::{Endpoint, Lineage, Listener};
+use zf_engine::{Endpoint, Lineage, Listener, RequestTimes};
+use zf_fs::Filesystem;
 use zf_log::{Latencies, Log, Position};
+use zf_store::Desk;
 
+use crate::measures;
 use crate::server::Threads;
 
 /// Speaks for the server, which is starting until it has a subject.
@@ -20,6 +26,10 @@ use crate::server::Threads;
 pub struct Admin {
     subject: OnceLock<Arc<dyn Subject>>,
     is_stopping: AtomicBool,
+    fs: OnceLock<Arc<Filesystem>>,
+    desk: OnceLock<Desk>,
+    bucket: OnceLock<Bucket>,
+    pub(crate) request_times: Arc<RequestTimes>,
     pub(crate) upload_times: Arc<Latencies>,
     _http: Option<Threads>,
 }
@@ -41,6 +51,24 @@ impl Admin {
         Ok(admin)
     }
 
+    /// Serves the admin gRPC service on the current runtime. Until the node serves, every call is UNAVAILABLE.
+    pub(crate) fn serve_rpc(self: &Arc<Self>, listener: &Listener) -> anyhow::Result<()> {
+        tracing::info!("serving the admin API on {}", listener.endpoint());
+        let node: Arc<dyn zf_rpc::Node> = self.clone();
+        if let Endpoint::Tcp(_) = listener.endpoint() {
+            let tcp = zf_pair::listen_on(listener, &Handle::current())?;
+            tokio::spawn(
+                async move { accept_each(|| tcp.accept(), |stream| zf_rpc::answer(stream, node.clone())).await },
+            );
+        } else {
+            let unix = listen_on_unix(listener)?;
+            tokio::spawn(
+                async move { accept_each(|| unix.accept(), |stream| zf_rpc::answer(stream, node.clone())).await },
+            );
+        }
+        Ok(())
+    }
+
     /// The caller holds the lock in `dir`.
     pub(crate) fn open_socket(self: &Arc<Self>, dir: &Path) -> anyhow::Result<()> {
         let socket =
@@ -57,11 +85,35 @@ impl Admin {
     pub(crate) fn show(&self, subject: Arc<dyn Subject>) {
         self.subject.get_or_init(|| subject);
     }
+
+    pub(crate) fn watch_filesystem(&self, fs: &Arc<Filesystem>) {
+        self.fs.get_or_init(|| fs.clone());
+    }
+
+    pub(crate) fn watch_bucket(&self, bucket: &Bucket) {
+        self.bucket.get_or_init(|| bucket.clone());
+    }
+
+    pub(crate) fn open_desk(&self, desk: Desk) {
+        self.desk.get_or_init(|| desk);
+    }
 }
 
-type Verdict = Pin<Box<dyn Future<Output = Result<String, String>> + Send>>;
+pub(crate) fn listen_on_unix(listener: &Listener) -> anyhow::Result<UnixListener> {
+    let socket = std::os::unix::net::UnixListener::from(listener.listen()?.try_clone()?);
+    socket.set_nonblocking(true)?;
+    Ok(socket.try_into()?)
+}
 
-fn refuse(reason: &'static str) -> Verdict {
+impl zf_rpc::Node for Admin {
+    fn desk(&self) -> Option<Desk> {
+        self.desk.get().filter(|_| self.status().serving).cloned()
+    }
+}
+
+pub(crate) type Verdict = Pin<Box<dyn Future<Output = Result<String, String>> + Send>>;
+
+pub(crate) fn refuse(reason: &'static str) -> Verdict {
     Box::pin(async move { Err(reason.to_owned()) })
 }
 
@@ -74,7 +126,24 @@ impl Subject for Admin {
     fn latencies(&self) -> Vec<Latency> {
         let help = "From handing a segment to the bucket until it is stored, retries included.";
         let uploads = Latency { name: "segment_upload", help, micros: self.upload_times.micros() };
-        self.subject.get().into_iter().flat_map(|subject| subject.latencies()).chain([uploads]).collect()
+        let RequestTimes { read, write, fsync, other } = &*self.request_times;
+        let help = "From reading a request until its reply may leave; sampled under load.";
+        let requests =
+            [("request_read", read), ("request_write", write), ("request_fsync", fsync), ("request_other", other)];
+        let requests = requests.map(|(name, times)| Latency { name, help, micros: times.micros() });
+        self.subject
+            .get()
+            .into_iter()
+            .flat_map(|subject| subject.latencies())
+            .chain([uploads])
+            .chain(requests)
+            .collect()
+    }
+
+    fn measures(&self) -> Vec<Measure> {
+        let fs = self.fs.get().into_iter().flat_map(|fs| measures::of_filesystem(fs));
+        let collection = self.desk.get().into_iter().flat_map(|desk| measures::of_collection(desk.collection()));
+        fs.chain(collection).chain(self.bucket.get().into_iter().flat_map(measures::of_bucket)).collect()
     }
 
     fn switchover(&self) -> Verdict {

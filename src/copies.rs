@@ -3,7 +3,6 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -13,6 +12,8 @@ use zf_config::Cluster;
 use zf_copies::{CHECK_LIMIT, Source, SourceError, source_for};
 use zf_drbd::Device;
 use zf_engine::{Endpoint, Listener};
+
+use crate::admin::listen_on_unix;
 
 #[derive(clap::Args)]
 pub struct ReplicaArgs {
@@ -33,11 +34,10 @@ pub async fn replica(ReplicaArgs { resource, socket, data }: ReplicaArgs) -> any
     let bound = Listener::bind(Endpoint::Unix { path: socket.clone(), owner_only: false })?;
     // The kernel tells every user as much.
     fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
-    let listener = UnixListener::from(bound.listen()?.try_clone()?);
-    listener.set_nonblocking(true)?;
+    let listener = listen_on_unix(&bound)?;
     tracing::info!("telling the state of {resource} on {}", bound.endpoint());
     tokio::select! {
-        served = zf_copies::serve_replica(listener.try_into()?, source_for(&resource, None), data) => Ok(served?),
+        served = zf_copies::serve_replica(listener, source_for(&resource, None), data) => Ok(served?),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     }

@@ -2,24 +2,20 @@
 
 use std::ffi::CString;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::{env, panic};
 
-use anyhow::{Context, bail, ensure};
-use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use anyhow::{Context, ensure};
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use tracing_subscriber::EnvFilter;
-use zerofs_fast::{Admin, ImportArgs, MOUNT_HELPER_NAME, MountArgs, ReplicaArgs, Server};
+use zerofs_fast::{
+    BackupArgs, CheckpointCommand, ConfigArg, ImportArgs, MOUNT_HELPER_NAME, MountArgs, ReplicaArgs, RunArgs, block_on,
+    raise_file_limit,
+};
 use zf_config::{Config, DEFAULT_PATH};
-use zf_engine::ring::CompioRing;
-use zf_engine::{Endpoint, Listener};
-use zf_pair::{Exit, Seat};
 
 /// It reuses freed buffers instead of returning them to the kernel, which would fault them in again.
 #[global_allocator]
@@ -39,33 +35,31 @@ enum Command {
         path: PathBuf,
     },
     /// Serve the filesystem until SIGTERM or Ctrl-C
-    Run {
-        /// The configuration file [default: zerofs.toml, created if missing]
-        #[arg(short, long, value_name = "FILE")]
-        config: Option<PathBuf>,
-        /// Also serve on this IP:port; 9P has no authentication
-        #[arg(long, value_name = "ADDR")]
-        listen: Vec<SocketAddr>,
-    },
+    Run(RunArgs),
     /// Mount the filesystem with FUSE, and follow the leader through failovers
     Mount(MountArgs),
     /// Copy a local directory, or the files of a running ZeroFS server, into the filesystem
     Import(ImportArgs),
     /// Show the role and state of the pair's node that runs on this host
     Status {
-        /// The node's configuration file
-        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
-        config: PathBuf,
+        #[command(flatten)]
+        config: ConfigArg,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Make the leader that runs on this host hand over to its standby, and become the standby itself
     Switchover {
-        /// The leader's configuration file
-        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
-        config: PathBuf,
+        #[command(flatten)]
+        config: ConfigArg,
     },
+    /// Have the running server make everything durable that it has acknowledged
+    Flush(ConfigArg),
+    /// Create, list, delete and restore checkpoints
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// Copy a checkpoint to another place, sending only what that lacks; the copy opens as a volume
+    Backup(BackupArgs),
     /// Plan, build and operate a DRBD cluster
     #[command(subcommand)]
     Cluster(zf_cluster::Command),
@@ -76,19 +70,19 @@ enum Command {
     Witness { server: i32, peer: String },
     /// Check a volume that no server is using, and name its damaged files; changes nothing
     Fsck {
-        /// The configuration file
-        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
-        config: PathBuf,
+        #[command(flatten)]
+        config: ConfigArg,
         /// Also read and authenticate all file data
         #[arg(long)]
         data: bool,
     },
     /// Replace the password in the configuration file's volume by the one on standard input
     ChangePassword {
-        /// The configuration file, with the current password
-        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PATH)]
-        config: PathBuf,
+        #[command(flatten)]
+        config: ConfigArg,
     },
+    /// Print the completions for a shell
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -110,17 +104,19 @@ fn main() -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Mount(args) => raise_file_limit().and_then(|()| zerofs_fast::mount(args, is_mount_helper)),
         Command::Import(args) => raise_file_limit().and_then(|()| zerofs_fast::import(args)),
-        Command::Init { path } => init(&path),
-        Command::Run { config, listen } => run(config.as_deref(), listen),
-        Command::Status { config, json } => block_on(status(&config, json)),
-        Command::Switchover { config } => block_on(switchover(&config)),
+        Command::Init { path } => zerofs_fast::init(&path),
+        Command::Run(args) => zerofs_fast::run(args),
+        Command::Flush(config) => block_on(zerofs_fast::flush(&config)),
+        Command::Checkpoint(command) => block_on(command.run()),
+        Command::Backup(args) => block_on(zerofs_fast::backup(args)),
+        Command::Completions { shell } => completions(shell),
+        Command::Status { config, json } => block_on(status(&config.path, json)),
+        Command::Switchover { config } => block_on(switchover(&config.path)),
         Command::Cluster(command) => command.run(),
         Command::Replica(args) => block_on(zerofs_fast::replica(args)),
         Command::Witness { server, peer } => witness(server, &peer),
-        Command::Fsck { config, data } => block_on(async { zerofs_fast::fsck(&Config::load(&config)?, data).await }),
-        Command::ChangePassword { config } => {
-            block_on(async { zerofs_fast::change_password(&Config::load(&config)?).await })
-        }
+        Command::Fsck { config, data } => block_on(async { zerofs_fast::fsck(&config.load()?, data).await }),
+        Command::ChangePassword { config } => block_on(async { zerofs_fast::change_password(&config.load()?).await }),
     };
     result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -160,120 +156,9 @@ fn witness(server: i32, peer: &str) -> anyhow::Result<()> {
         .block_on(zf_pair::bear_witness(server, peer))?)
 }
 
-fn init(path: &Path) -> anyhow::Result<()> {
-    if path == Path::new("-") {
-        return Ok(io::stdout().write_all(zf_config::template(&env::current_dir()?)?.as_bytes())?);
-    }
-    zf_config::create(path)?;
-    eprintln!("Wrote {} with a generated password. Keep a copy: without it the data cannot be read.", path.display());
-    Ok(())
-}
-
-fn run(config_path: Option<&Path>, listen: Vec<SocketAddr>) -> anyhow::Result<()> {
-    let path = config_path.unwrap_or(Path::new(DEFAULT_PATH));
-    if config_path.is_none() && !path.exists() {
-        init(path)?;
-    }
-    let config = Config::load(path)?;
-    config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
-
-    let take_seat = |replication| Seat::take(replication, &*zerofs_fast::system().entropy);
-    let seat = config.replication.as_ref().map(take_seat).transpose()?;
-    let added = listen.into_iter().filter(|address| !config.addresses.contains(address));
-    let tcp = config.addresses.iter().copied().chain(added).map(Endpoint::Tcp);
-    let unix = config.unix_socket.clone().map(|path| Endpoint::Unix { path, owner_only: config_path.is_none() });
-    // Pacemaker brings the floating IP up only once the server is ready.
-    let bind = if config.cluster.is_some() { Listener::bind_early } else { Listener::bind };
-    let listeners = unix.into_iter().chain(tcp).map(bind).collect::<Result<Vec<_>, _>>()?;
-    ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());
-
-    raise_file_limit()?;
-
-    if block_on(serve(&config, seat, &listeners))? == Exit::StartAgain {
-        // The same binary in the same process, whatever has been installed meanwhile and whoever supervises it.
-        let mut args = env::args_os();
-        let error = process::Command::new("/proc/self/exe").arg0(args.next().unwrap_or_default()).args(args).exec();
-        return Err(error).context("cannot start again as the standby");
-    }
-    Ok(())
-}
-
-/// The usual soft limit of 1,024 files is less than the connections that a server allows, or the files that an import holds.
-fn raise_file_limit() -> anyhow::Result<()> {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
-        .context("cannot raise the limit on open files")
-}
-
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = zerofs_fast::control_plane()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    result
-}
-
-async fn serve(config: &Config, seat: Option<Seat>, listeners: &[Listener]) -> anyhow::Result<Exit> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let (admin, must_stop) = (Admin::start(config)?, watch::Sender::new(false));
-    let gives_up = async {
-        stop_signal().await;
-        admin.note_stop();
-        must_stop.send_replace(true);
-        stop_signal().await;
-        tracing::warn!(
-            "still storing what was acknowledged; one more signal ends the process and loses what is not synced"
-        );
-        stop_signal().await;
-    };
-    let stop = async || drop(must_stop.subscribe().wait_for(|must_stop| *must_stop).await);
-
-    let life = async {
-        let Some(seat) = seat else {
-            return serve_alone(config, listeners, &admin, stop).await.map(|()| Exit::End);
-        };
-        zerofs_fast::run_node(config, seat, listeners, &admin, || announce(config, listeners), stop).await
-    };
-    tokio::select! {
-        exit = life => exit.map(|exit| if *must_stop.borrow() { Exit::End } else { exit }),
-        () = gives_up => bail!("ended before everything was stored"),
-    }
-}
-
-async fn serve_alone(
-    config: &Config,
-    listeners: &[Listener],
-    admin: &Admin,
-    stop: impl AsyncFn(),
-) -> anyhow::Result<()> {
-    let outside = zerofs_fast::system();
-    let mut server = tokio::select! {
-        server = Server::start(config, listeners, admin, &outside, CompioRing::new) => server?,
-        // Recovery is safe to interrupt at any point.
-        () = stop() => return Ok(()),
-    };
-    announce(config, listeners);
-
-    let failure = tokio::select! {
-        () = stop() => None,
-        failure = server.failure() => Some(failure),
-    };
-    tracing::info!("stopping");
-    server.stop().await?;
-    failure.map_or(Ok(()), |failure| Err(failure.into()))
-}
-
-fn announce(config: &Config, listeners: &[Listener]) {
-    let mut text = format!("Serving {}\n", config.storage);
-    for endpoint in listeners.iter().map(Listener::endpoint) {
-        let (transport, source) = match endpoint {
-            Endpoint::Tcp(address) => (format!("tcp,port={}", address.port()), address.ip().to_string()),
-            Endpoint::Unix { path, .. } => ("unix".into(), path.display().to_string()),
-        };
-        let [target, source] = [endpoint.to_string(), source].map(|word| shell_words::quote(&word).into_owned());
-        text += &format!("Listening on {endpoint}\n  zerofs-fast mount {target} MOUNTPOINT\n");
-        text += &format!("  mount -t 9p -o trans={transport},version=9p2000.L {source} MOUNTPOINT\n");
-    }
-    // Nobody may be reading, and that is no reason to stop serving.
-    let _ = io::stdout().write_all(text.as_bytes());
+fn completions(shell: Shell) -> anyhow::Result<()> {
+    // It would panic if nobody read to the end.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), env!("CARGO_BIN_NAME"), &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }

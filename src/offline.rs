@@ -19,7 +19,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Names each damaged file on standard output, and fails if there is any damage.
 pub async fn fsck(config: &Config, reads_data: bool) -> anyhow::Result<()> {
-    let (place, options) = (place(config)?, volume_options(config, &Shares::of(config)));
+    let (place, options) = (place(&config.storage)?, volume_options(config, &Shares::of(config)));
     let mut console = Console { is_terminal: io::stderr().is_terminal(), reads_data, shown: None };
     eprintln!("Checking {place}");
     let verdict =
@@ -83,7 +83,7 @@ pub async fn change_password(config: &Config) -> anyhow::Result<()> {
     let new = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     zf_config::check_password(new).map_err(|fault| anyhow!("the new password {fault}"))?;
 
-    zf_store::change_password(&place(config)?, config.password.expose(), new, &system()).await?;
+    zf_store::change_password(&place(&config.storage)?, config.password.expose(), new, &system()).await?;
     eprintln!(
         "The password is changed. Put the new one in storage.encryption_password before the next start, with any $ doubled."
     );

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sd_notify::NotifyState;
 use zf_config::Config;
 use zf_engine::ring::CompioRing;
 use zf_engine::{Engine, Listener, Pairing};
@@ -11,11 +12,12 @@ use zf_store::{Place, Volume};
 
 use crate::admin::Admin;
 use crate::memory::Shares;
+use crate::run::tell_systemd;
 use crate::server::{Threads, place, served, start_engine, system, unlock};
 
 /// Runs one node until it has handed over or stopped. `stop` returns whenever the operator has asked for the end, and
 /// `announce` is called if the node comes to serve.
-pub async fn run_node(
+pub(crate) async fn run_node(
     config: &Config,
     seat: Seat,
     listeners: &[Listener],
@@ -25,7 +27,9 @@ pub async fn run_node(
 ) -> anyhow::Result<Exit> {
     let (outside, (_lease_thread, lease)) = (system(), Threads::start("lease", 1)?);
     admin.open_socket(seat.dir())?;
-    let Place::Bucket(bucket) = place(config)? else { unreachable!("a pair uses even a directory as a bucket") };
+    let Place::Bucket(bucket) = place(&config.storage)? else {
+        unreachable!("a pair uses even a directory as a bucket")
+    };
     let join = async {
         let (volume, transfers) = unlock(config, bucket, admin, &outside).await?;
         // A standby caches no file data, so that share is free for the leader's log.
@@ -37,12 +41,15 @@ pub async fn run_node(
         () = stop() => return Ok(Exit::End),
     };
     admin.show(pair.subject());
-    Ok(pair.run(&Clients { config, listeners, announce }, stop).await?)
+    // A standby has started too.
+    tell_systemd(NotifyState::Ready);
+    Ok(pair.run(&Clients { config, listeners, admin, announce }, stop).await?)
 }
 
 struct Clients<'a, F> {
     config: &'a Config,
     listeners: &'a [Listener],
+    admin: &'a Admin,
     announce: F,
 }
 
@@ -53,7 +60,8 @@ impl<F: Fn()> Host for Clients<'_, F> {
 
     fn serve(&self, volume: &Volume, pairing: Pairing<Socket>) -> Result<Engine, Cause> {
         let served = zf_engine::Served { pairing: Some(pairing), ..served(volume) };
-        let engine = start_engine(self.config, served, self.listeners, CompioRing::new)?;
+        let engine = start_engine(self.config, served, self.listeners, self.admin, CompioRing::new)?;
+        self.admin.open_desk(volume.desk());
         (self.announce)();
         Ok(engine)
     }

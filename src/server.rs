@@ -34,6 +34,14 @@ pub fn control_plane() -> io::Result<Runtime> {
         .build()
 }
 
+/// Runs a command on a control plane of its own.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = control_plane()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
 /// Indexing comes in long bursts, which must not keep a pinned core off its CPU. Linux sets niceness by thread.
 fn give_way_to_cores() {
     // It fails only if the thread is nicer already.
@@ -93,7 +101,7 @@ impl Server {
             Some(cluster) => Some((copies::locate(cluster).await?, cluster.data_dir.clone())),
             None => None,
         };
-        let (volume, transfers) = match place(config)? {
+        let (volume, transfers) = match place(&config.storage)? {
             Place::Directory(path) => {
                 let options = volume_options(config, &Shares::of(config));
                 (Volume::in_directory(&path, config.password.expose(), &options, outside).await?, None)
@@ -109,7 +117,8 @@ impl Server {
             None => None,
         };
         let subject = Arc::new(Standalone { log, indexed: volume.indexed(), lineage: served.lineage, checker });
-        let engine = start_engine(config, served, listeners, new_ring)?;
+        let engine = start_engine(config, served, listeners, admin, new_ring)?;
+        admin.open_desk(volume.desk());
         admin.show(subject.clone());
         Ok(Self { engine, volume, _subject: subject, _transfers: transfers })
     }
@@ -132,8 +141,8 @@ impl Server {
     }
 }
 
-pub(crate) fn place(config: &Config) -> anyhow::Result<Place> {
-    Ok(match &config.storage {
+pub(crate) fn place(storage: &Storage) -> anyhow::Result<Place> {
+    Ok(match storage {
         Storage::Directory(path) => Place::Directory(path.clone()),
         Storage::Bucket(bucket) => Place::Bucket(Bucket::connect(bucket)?),
     })
@@ -146,6 +155,13 @@ pub(crate) async fn unlock(
     admin: &Admin,
     outside: &Outside,
 ) -> anyhow::Result<(Arc<Unlocked>, Threads)> {
+    admin.watch_bucket(&bucket);
+    let (options, (bucket_options, threads)) =
+        (volume_options(config, &Shares::of(config)), bucket_options(config, admin)?);
+    Ok((Unlocked::open(bucket, config.password.expose(), options, bucket_options, outside.clone()).await?, threads))
+}
+
+pub(crate) fn bucket_options(config: &Config, admin: &Admin) -> anyhow::Result<(BucketOptions, Threads)> {
     let count = thread::available_parallelism()?.get().clamp(2, MOST_TRANSFER_THREADS);
     let (memory, (threads, transfers)) = (Shares::of(config), Threads::start("transfer", count)?);
     let cache = CacheOptions { dir: config.cache_dir.clone(), len: config.cache_bytes, memory: memory.disk_cache / 2 };
@@ -156,8 +172,7 @@ pub(crate) async fn unlock(
         cache: Some(cache).filter(|cache| cache.len > 0),
         upload_times: admin.upload_times.clone(),
     };
-    let (password, options) = (config.password.expose(), volume_options(config, &memory));
-    Ok((Unlocked::open(bucket, password, options, bucket_options, outside.clone()).await?, threads))
+    Ok((bucket_options, threads))
 }
 
 pub(crate) fn served<H>(volume: &Volume) -> Served<H> {
@@ -175,14 +190,17 @@ pub(crate) fn start_engine<R: Ring<Handle = Arc<OwnedFd>>>(
     config: &Config,
     served: Served<R::Handle>,
     listeners: &[Listener],
+    admin: &Admin,
     new_ring: impl Fn() -> io::Result<R> + Send + Sync + 'static,
 ) -> anyhow::Result<Engine> {
+    admin.watch_filesystem(&served.fs);
     let (memory, cores) = (Shares::of(config), thread::available_parallelism()?.get());
     let options = EngineOptions {
         cores,
         ignore_fsync: config.ignore_fsync,
         data_memory: memory.data,
         request_memory: memory.requests,
+        times: admin.request_times.clone(),
     };
     let listeners = listeners.iter().map(Listener::listen).collect::<Result<_, _>>()?;
     Ok(Engine::start(served, listeners, &options, new_ring)?)

@@ -45,7 +45,8 @@ fn respond<Body>(request: &Request<Body>, subject: &dyn Subject) -> Response<Str
     }
     match request.uri().path() {
         "/metrics" => {
-            let metrics = Metrics { status: subject.status(), latencies: subject.latencies() };
+            let metrics =
+                Metrics { status: subject.status(), latencies: subject.latencies(), measures: subject.measures() };
             response(StatusCode::OK, PROMETHEUS_TEXT, metrics.to_string())
         }
         "/health/ready" => readiness(&subject.status()),

@@ -17,7 +17,7 @@ pub use accept::{CLIENT_WAIT, accept_each};
 pub use ask::{AskError, ask_status, ask_switchover};
 pub use control::ControlSocket;
 pub use http::serve_http;
-pub use metrics::Latency;
+pub use metrics::{Latency, Measure};
 pub use status::{Checks, Copies, Mode, Peer, Positions, Role, Status};
 pub use text::{Plain, causes, utc};
 
@@ -27,6 +27,11 @@ pub trait Subject: Send + Sync + 'static {
 
     /// Everything recorded since the process started.
     fn latencies(&self) -> Vec<Latency>;
+
+    /// Counters and gauges besides those of the status.
+    fn measures(&self) -> Vec<Measure> {
+        Vec::new()
+    }
 
     /// Hands the volume to the standby, and tells the operator what happened or why not. The future is run to its end
     /// even if the operator stops waiting.

@@ -22,7 +22,27 @@ pub struct Latency {
     pub micros: Histogram<u64>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Measure {
+    /// Without the `zerofs_` in front.
+    pub name: &'static str,
+    pub help: &'static str,
+    pub is_counter: bool,
+    pub value: u64,
+}
+
+impl Measure {
+    pub fn counter(name: &'static str, help: &'static str, value: u64) -> Self {
+        Self { name, help, is_counter: true, value }
+    }
+
+    pub fn gauge(name: &'static str, help: &'static str, value: u64) -> Self {
+        Self { name, help, is_counter: false, value }
+    }
+}
+
 pub(crate) struct Metrics {
+    pub measures: Vec<Measure>,
     pub status: Status,
     pub latencies: Vec<Latency>,
 }
@@ -66,6 +86,9 @@ impl Display for Metrics {
             page.counter("replication_unconfirmed_writes_total", help, checks.unconfirmed_writes)?;
             let help = "Checks of the copies that got no reading in time.";
             page.counter("replication_failed_checks_total", help, checks.failed_checks)?;
+        }
+        for &Measure { name, help, is_counter, value } in &self.measures {
+            if is_counter { page.counter(name, help, value) } else { page.gauge(name, help, Some(value)) }?;
         }
         self.latencies.iter().try_for_each(|latency| page.histogram(latency))
     }

@@ -35,6 +35,8 @@ pub enum Role {
     Standalone,
     /// The node of a DRBD cluster that Pacemaker has chosen.
     Active,
+    /// It serves a checkpoint, or follows the log, and takes no writes.
+    Replica,
     Standby,
     Claiming,
     Opening,
@@ -91,10 +93,11 @@ pub struct Peer {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Starting,
         Self::Standalone,
         Self::Active,
+        Self::Replica,
         Self::Standby,
         Self::Claiming,
         Self::Opening,
@@ -108,6 +111,7 @@ impl Role {
             Self::Starting => "starting",
             Self::Standalone => "standalone",
             Self::Active => "active",
+            Self::Replica => "replica",
             Self::Standby => "standby",
             Self::Claiming => "claiming",
             Self::Opening => "opening",

@@ -57,6 +57,11 @@ impl Bucket {
         self.health.is_failing()
     }
 
+    /// How many attempts have failed or timed out, through any clone.
+    pub fn failures(&self) -> u64 {
+        self.health.failures.load(std::sync::atomic::Ordering::Relaxed) as u64
+    }
+
     pub fn is_in_memory(&self) -> bool {
         self.config.provider == Provider::Memory
     }

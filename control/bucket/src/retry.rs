@@ -36,6 +36,8 @@ pub(crate) struct Health {
     is_patient: AtomicBool,
     /// Requests that have failed or timed out, and have not ended.
     troubled: AtomicUsize,
+    /// Attempts that have failed so far.
+    pub failures: AtomicUsize,
     /// The doublings that the last large transfer called for. On a slow link, the next need not time out to learn it.
     slowness: AtomicU32,
     outage: Mutex<Outage>,
@@ -132,6 +134,7 @@ impl Tries<'_> {
 
     /// Waits until the next attempt is due, or gives up, which happens only during start-up.
     pub async fn back_off(&mut self, failure: Failure) -> Result<(), Failure> {
+        self.health.failures.fetch_add((failure.kind != Kind::Locked).into(), Relaxed);
         self.timeouts += u32::from(matches!(failure.kind, Kind::TimedOut { .. }));
         self.contradictions = self.contradictions.saturating_add(u32::from(failure.kind == Kind::Contradictory));
         if failure.kind == Kind::Locked {

@@ -13,6 +13,7 @@ use crate::cluster::{self, Cluster};
 use crate::document::{Document, Node};
 use crate::error::{ConfigError, Location};
 use crate::replication::{self, Replication};
+use crate::starter::quote;
 use crate::storage::{Provider, Storage};
 use crate::substitute::{self, Env};
 use crate::{MAX_FILE_BYTES, MAX_SOCKET_PATH_BYTES, Secret, provider, schema, storage_url};
@@ -53,6 +54,9 @@ pub struct Config {
     pub unix_socket: Option<PathBuf>,
     /// TCP addresses for metrics and the readiness check, without repeats. Empty without `[prometheus]`.
     pub metrics_addresses: Vec<SocketAddr>,
+    /// Where the admin gRPC service listens.
+    pub rpc_addresses: Vec<SocketAddr>,
+    pub rpc_socket: Option<PathBuf>,
     /// `None` for a standalone server.
     pub replication: Option<Replication>,
     /// `None` unless the volume is on DRBD.
@@ -80,12 +84,25 @@ impl Config {
         let bytes = read_file(path)?;
         let mut config =
             Self::parse_bytes(&bytes, &|name| std::env::var(name).ok()).map_err(|error| error.in_file(path))?;
-        if let Storage::Bucket(bucket) = &mut config.storage {
-            for setting in bucket.settings.iter_mut().chain(bucket.redis.as_deref_mut()) {
-                setting.at.file = Some(path.to_owned());
-            }
-        }
+        config.storage.note_file(path);
         Ok(config)
+    }
+
+    /// The storage that the file would have with `url` as its `storage.url`. That may also be a directory's path.
+    pub fn load_storage_at(path: &Path, url: &str) -> Result<Storage, ConfigError> {
+        if !url.contains("://") {
+            let dir = std::path::absolute(url).map_err(|source| ConfigError::Read { path: url.into(), source })?;
+            return Ok(Storage::Directory(dir));
+        }
+        let (text, other) = (decode(&read_file(path)?)?, format!("URL = {}", quote(url)));
+        let (document, other, env) =
+            (Document::parse(&text)?, Document::parse(&other)?, |name: &str| std::env::var(name).ok());
+        let url = other.root().require("URL")?;
+        storage_url::to_storage(&url, &env).map_err(|error| error.in_file("the destination".as_ref()))?;
+        let mut storage =
+            storage(&document.root(), &url, &env, &mut Vec::new()).map_err(|error| error.in_file(path))?;
+        storage.note_file(path);
+        Ok(storage)
     }
 
     /// Reads the text of a file, taking variables from `env`.
@@ -110,7 +127,7 @@ impl Config {
         let collect_after_secs = read(&root, "gc.idle_interval_secs", Node::whole_number)?
             .unwrap_or(DEFAULT_COLLECT_AFTER_SECS)
             .clamp(1, MAX_INTERVAL_SECS);
-        let storage = storage(&root, env, &mut notices)?;
+        let storage = storage(&root, &root.require("storage.url")?, env, &mut notices)?;
         let replication = replication::read(&root, env, &storage, &mut notices)?;
         let cluster = cluster::read(&root, env, &storage)?;
         let storage = if replication.is_some() { storage.shared() } else { storage };
@@ -134,6 +151,8 @@ impl Config {
             addresses: read(&root, "servers.ninep.addresses", |node| addresses(node, env))?.unwrap_or_default(),
             unix_socket: read(&root, "servers.ninep.unix_socket", |node| socket_path(node, env))?,
             metrics_addresses: read(&root, "prometheus", |node| metrics_addresses(node, env))?.unwrap_or_default(),
+            rpc_addresses: read(&root, "servers.rpc.addresses", |node| addresses(node, env))?.unwrap_or_default(),
+            rpc_socket: read(&root, "servers.rpc.unix_socket", |node| socket_path(node, env))?,
             replication,
             cluster,
             notices,
@@ -172,8 +191,8 @@ pub(crate) fn read<'a, T>(
     root.get(path).as_ref().map(convert).transpose()
 }
 
-fn storage(root: &Node, env: Env, notices: &mut Vec<String>) -> Result<Storage, ConfigError> {
-    let mut storage = storage_url::to_storage(&root.require("storage.url")?, env)?;
+fn storage(root: &Node, url: &Node, env: Env, notices: &mut Vec<String>) -> Result<Storage, ConfigError> {
+    let mut storage = storage_url::to_storage(url, env)?;
     let is_remote = storage.is_remote();
     match &mut storage {
         Storage::Bucket(bucket) if is_remote => {

@@ -76,8 +76,12 @@ const SERVERS: &[Key] = &[
     optional("ninep", Section(LISTENER)),
     ignored("nfs", Section(&[ADDRESSES]), "this server speaks 9P only, not NFS"),
     ignored("nbd", Section(LISTENER), "this server speaks 9P only, not NBD"),
-    ignored("rpc", Section(LISTENER), "this release has no admin API"),
-    ignored("webui", Section(&[ADDRESSES, required("uid", Id), required("gid", Id)]), "this server has no web UI"),
+    optional("rpc", Section(LISTENER)),
+    ignored(
+        "webui",
+        Section(&[ADDRESSES, required("uid", Id), required("gid", Id)]),
+        "this server's console is at the addresses of [prometheus]",
+    ),
 ];
 
 const ADDRESSES: Key = optional("addresses", List(&Address));

@@ -16,7 +16,8 @@ pub fn template(dir: &Path) -> Result<String, ConfigError> {
     let dir = std::path::absolute(or_current(dir)).map_err(|source| cannot_create(dir, source))?;
     let url = quote(&storage_url::from_directory(&dir.join("zerofs-data")));
     let cache = quote(&absolute_if_possible(&dir, "zerofs-cache", usize::MAX));
-    let socket = quote(&absolute_if_possible(&dir, "zerofs.sock", MAX_SOCKET_PATH_BYTES));
+    let [socket, rpc_socket] =
+        ["zerofs.sock", "zerofs.rpc"].map(|name| quote(&absolute_if_possible(&dir, name, MAX_SOCKET_PATH_BYTES)));
     let password = new_password()?;
 
     Ok(format!(
@@ -33,6 +34,14 @@ encryption_password = "{password:032x}"
 unix_socket = {socket}
 # 9P has no authentication: whoever can connect can read and change every file.
 # addresses = ["127.0.0.1:5564"]
+
+[servers.rpc]
+# For `flush`, `checkpoint` and `backup`. It has no authentication either.
+unix_socket = {rpc_socket}
+
+# The console, /metrics and /health/ready.
+# [prometheus]
+# addresses = ["127.0.0.1:9091"]
 
 [cache]
 # One budget for caches, recent writes and requests in flight, in units of 10^9 bytes.
@@ -71,6 +80,10 @@ encryption_password = "{password:032x}"
 [servers.ninep]
 # 9P has no authentication: whoever can connect can read and change every file.
 addresses = ["{address}"]
+
+[servers.rpc]
+# For `flush`, `checkpoint` and `backup`. The unit makes the directory.
+unix_socket = "/run/zerofs-fast/rpc.sock"
 
 [cache]
 # One budget for caches, recent writes and requests in flight, in units of 10^9 bytes.
@@ -125,6 +138,6 @@ fn absolute_if_possible(dir: &Path, name: &str, max_bytes: usize) -> String {
 }
 
 /// A TOML string that reads back as `text` after substitution.
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     toml::Value::from(text.replace('$', "$$")).to_string()
 }

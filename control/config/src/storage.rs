@@ -1,7 +1,7 @@
 //! Where the filesystem is stored: a directory, or a prefix in a bucket.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::Location;
 use crate::{Secret, storage_url};
@@ -58,6 +58,27 @@ impl Storage {
     /// Whether reads cross a network, which makes a disk cache worth having.
     pub fn is_remote(&self) -> bool {
         matches!(self, Self::Bucket(bucket) if !matches!(bucket.provider, Provider::Memory | Provider::Directory))
+    }
+
+    /// Whether it outlives the process.
+    pub fn is_lasting(&self) -> bool {
+        self.provider() != Some(Provider::Memory)
+    }
+
+    /// The directory of a `file://` URL, also if a pair uses it as a bucket.
+    pub fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(dir) => Some(dir),
+            Self::Bucket(bucket) => bucket.directory.as_deref(),
+        }
+    }
+
+    /// For the messages about its settings.
+    pub(crate) fn note_file(&mut self, path: &Path) {
+        if let Self::Bucket(bucket) = self {
+            let settings = bucket.settings.iter_mut().chain(bucket.redis.as_deref_mut());
+            settings.for_each(|setting| setting.at.file = Some(path.to_owned()));
+        }
     }
 
     /// The same place as a pair uses it. A standalone directory admits one process, so it has to act as a bucket.

@@ -4,14 +4,12 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 
-use zf_fs::{Fault, Filesystem, Findings};
-use zf_log::{Epoch, FrameRef, MasterKey, Position};
+use zf_fs::{Fault, Findings};
+use zf_log::{FrameRef, Position};
 
-use crate::bucket::{self, Search, Tail};
-use crate::directory::{self, Files, Stock};
+use crate::aside::Aside;
+use crate::directory;
 use crate::error::{Result, StoreError};
-use crate::index::{Bystander, Caches};
-use crate::opening::{Indexed, Makings};
 use crate::outside::Outside;
 use crate::place::Place;
 use crate::segments::{self, FrameReader, Listed, Segments};
@@ -55,20 +53,16 @@ pub async fn check(
     outside: &Outside,
     observer: &mut dyn Observer,
 ) -> Result<Verdict> {
-    let caches = Caches::new(options.index_memory);
-    let (_lock, header, caches) = match place {
-        Place::Directory(path) => {
-            (Some(directory::lock(&*outside.disk, path)?), directory::read_header(&*outside.disk, path)?, caches)
-        }
-        Place::Bucket(bucket) => {
-            let header = bucket::read_header(bucket).await?.map(|(header, _)| header);
-            (None, header, caches.with_tables(options.index_memory, None))
-        }
+    let _lock = match place {
+        Place::Directory(path) => Some(directory::lock(&*outside.disk, path)?),
+        Place::Bucket(_) => None,
     };
-    let master = header.ok_or_else(|| StoreError::NoVolume(place.to_string()))?.open(password, place)?;
-    let index = Arc::new(Bystander::open(place, master.clone(), caches, outside).await?);
+    let aside = Aside::open(place.clone(), password, outside.clone()).await?;
+    let index = Arc::new(aside.index(None, options).await?);
     let verdict = async {
-        let (fs, segments) = recover(place, master, &index, options, outside).await?;
+        let (fs, epochs) = aside.recover(&index, options).await?;
+        let segments =
+            Arc::new(Segments { place: place.clone(), objects: place.objects(outside)?, epochs, cache: None });
         let listed = segments::list(&*segments.objects, None, usize::MAX).await?;
         let (usage, stored) = (fs.stored_usage(), listed.iter().map(|segment| segment.len).sum());
         let verdict = Verdict { all: Totals { inodes: usage.inodes, bytes: usage.bytes }, stored, faults: 0 };
@@ -89,41 +83,6 @@ pub async fn check(
         Err(_) | Ok(Verdict { faults: 1.., .. }) if index.has_changed().await => Err(StoreError::Changed),
         verdict => verdict,
     }
-}
-
-/// Replays the log in memory only.
-async fn recover(
-    place: &Place,
-    master: MasterKey,
-    index: &Arc<Bystander>,
-    options: &VolumeOptions,
-    outside: &Outside,
-) -> Result<(Arc<Filesystem>, Arc<Segments>)> {
-    let mut indexed = Indexed::read(&index.rows).await?;
-    let unindexed = indexed.unindexed().ok_or_else(|| index.rows.damaged("it is empty"))?;
-    let (log, fs, epochs) = (options.log.clone(), options.fs.clone(), indexed.epochs.clone());
-    let makings = Makings { place, master, index: index.clone(), log, fs, outside };
-    let unused_epoch = Epoch(indexed.last_epoch().0 + 1);
-    let fs = match place {
-        Place::Directory(path) => {
-            let limit = Stock::find(&*outside.disk, path, Some(unindexed), &index.rows)?.first_free;
-            let fs = indexed.begin(unused_epoch, limit, makings);
-            let files = Files { disk: outside.disk.clone(), dir: path.clone(), epochs: epochs.clone() };
-            directory::replay(&fs, &mut fs.context(), &files, unindexed, limit).await?;
-            fs
-        }
-        Place::Bucket(bucket) => {
-            let tail = Tail::find(
-                &Search { bucket, epochs: &epochs, master: &makings.master, index: &index.rows },
-                unindexed.from,
-            )
-            .await?;
-            let fs = indexed.begin(unused_epoch, tail.end(), makings);
-            tail.replay(bucket, &fs, &mut fs.context(), unindexed.from, options.log.window_len).await?;
-            fs
-        }
-    };
-    Ok((fs, Arc::new(Segments { place: place.clone(), objects: place.objects(outside)?, epochs, cache: None })))
 }
 
 struct Checker<'a> {

@@ -6,7 +6,18 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use zf_log::{Epoch, KeyRing, MasterKey, Salt, SegmentNo};
 
+use crate::outside::Entropy;
+
 pub(crate) const LOG_DIR: &str = "log";
+/// Far more than the starts that a lost future can have had. There is room for hundreds of leaps.
+const LEAST_LEAP: u32 = 4096;
+
+/// How many epochs a copy skips when it parts from its original. It is random, since several copies may do so.
+pub(crate) fn random_leap(entropy: &dyn Entropy) -> u32 {
+    let mut random = [0; 4];
+    entropy.fill(&mut random);
+    LEAST_LEAP + u32::from_le_bytes(random) % LEAST_LEAP
+}
 
 /// One start of a writer.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -81,7 +92,11 @@ impl Epochs {
         self.0.binary_search_by_key(&epoch, |start| start.epoch).ok().map(|index| &self.0[index])
     }
 
+    pub fn salts(&self) -> impl Iterator<Item = (Epoch, Salt)> {
+        self.0.iter().map(|start| (start.epoch, start.salt))
+    }
+
     pub fn keys(&self, master: MasterKey) -> KeyRing {
-        KeyRing::new(master, self.0.iter().map(|start| (start.epoch, start.salt)))
+        KeyRing::new(master, self.salts())
     }
 }

@@ -8,6 +8,8 @@ use zf_bucket::BucketError;
 use zf_fs::Errno;
 use zf_log::{DamagedFrame, ScanError, UnknownVersion};
 
+use crate::snapshots::{MAX_NAME_BYTES, MOST_SNAPSHOTS};
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot {action} {}", path.display())]
@@ -44,6 +46,52 @@ pub enum StoreError {
         "a server has changed the volume during the check, so its findings mean nothing; stop that, and check again"
     )]
     Changed,
+
+    #[error("there is no checkpoint named {0:?}")]
+    NoSnapshot(String),
+
+    #[error("a checkpoint named {0:?} exists already")]
+    SnapshotExists(String),
+
+    #[error("a checkpoint's name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters")]
+    BadSnapshotName,
+
+    #[error("there are {MOST_SNAPSHOTS} checkpoints, which is the limit; delete one first")]
+    TooManySnapshots,
+
+    #[error(
+        "a server may be using {0}, since the last one did not stop cleanly; stop all, or add --force if none runs"
+    )]
+    MayBeServed(String),
+
+    #[error(
+        "{0} is in the middle of a restore or a backup; if that has ended, a start without --read-only completes it"
+    )]
+    Restoring(String),
+
+    #[error("{0} is of a first backup that has not finished; run the backup again")]
+    UnfinishedBackup(String),
+
+    #[error(
+        "{0} was left untouched, since it is neither empty nor an earlier backup of this volume; a backup that a \
+         server has opened for writing is a volume of its own"
+    )]
+    NoBackup(String),
+
+    #[error("a later backup is taking the place of this one; start again when that has ended")]
+    BackupReplaced,
+
+    #[error("{} is in use by a server, and only a bucket has replicas; serve a checkpoint of it instead", .0.display())]
+    NoReplicaOfDirectory(PathBuf),
+
+    #[error("the path {0}")]
+    BadPath(&'static str),
+
+    #[error("the filesystem refuses")]
+    Refused(#[source] Errno),
+
+    #[error("the server is stopping")]
+    Closed,
 
     #[error("somebody else is changing the password, so it was left to them")]
     PasswordRace,

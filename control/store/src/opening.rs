@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use zf_fs::{Body, Context, Filesystem, FsOptions, IndexedState};
-use zf_log::{Epoch, Log, LogOptions, MasterKey, Position, SegmentNo, SegmentScan};
+use zf_log::{Commit, Epoch, Log, LogOptions, MasterKey, Position, SegmentNo, SegmentScan};
 
 use crate::epochs::{EpochStart, Epochs};
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::index::{Head, Rows, Tables};
 use crate::outside::Outside;
 use crate::place::Place;
@@ -39,6 +39,19 @@ pub(crate) struct Makings<'a> {
 
 impl Indexed {
     pub async fn read(rows: &Rows<impl Tables>) -> Result<Self> {
+        match Self::read_unchecked(rows).await? {
+            Self { head: Some(Head { restoring: Some(0), .. }), .. } => {
+                Err(StoreError::UnfinishedBackup(rows.location.clone()))
+            }
+            Self { head: Some(Head { restoring: Some(_), .. }), .. } => {
+                Err(StoreError::Restoring(rows.location.clone()))
+            }
+            indexed => Ok(indexed),
+        }
+    }
+
+    /// Also in the middle of a restore.
+    pub async fn read_unchecked(rows: &Rows<impl Tables>) -> Result<Self> {
         let (head, epochs) = tokio::try_join!(rows.head(), rows.epochs())?;
         if head.is_some() == epochs.is_empty() {
             return Err(rows.damaged("its rows disagree"));
@@ -61,7 +74,11 @@ impl Indexed {
 
     /// Adds an epoch, and returns the filesystem as the index has it, with a log that continues in that epoch.
     pub fn begin(&mut self, epoch: Epoch, first_segment: SegmentNo, makings: Makings<'_>) -> Arc<Filesystem> {
-        let Makings { place, master, index, log, fs, outside } = makings;
+        let Makings { place, master, index, mut log, fs, outside } = makings;
+        if epoch == Epoch::READER {
+            // All that it sees is durable already.
+            log.commit = Commit::Logged;
+        }
         self.epochs.0.push(EpochStart { epoch, first_segment, salt: outside.entropy.salt(), leap: self.leap() });
         let keys = Arc::new(self.epochs.keys(master));
         let log = Arc::new(Log::new(place.segment_kind(), first_segment, &keys, log));

@@ -14,6 +14,7 @@ use crate::epochs::{Epochs, LOG_DIR, SegmentName};
 use crate::error::{Result, StoreError};
 use crate::place::Place;
 
+#[derive(Clone)]
 pub(crate) struct Segments {
     pub place: Place,
     pub objects: Arc<dyn ObjectStore>,

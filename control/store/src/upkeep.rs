@@ -1,14 +1,17 @@
 //! The work that keeps a volume serving: checkpoints, the background flush and chores.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
-use zf_fs::{Context as FsContext, Filesystem, IndexKey};
+use zf_fs::{Context as FsContext, Filesystem, IndexKey, IndexedState};
 use zf_log::{Need, Position, Storage};
 
+use crate::collect::Collection;
 use crate::epochs::EpochStart;
 use crate::error::{Result, StoreError};
 use crate::index::{Head, Index};
@@ -38,14 +41,32 @@ pub(crate) struct Upkeep {
     pub index: Arc<Index>,
     pub medium: Arc<dyn Medium>,
     pub token: u64,
+    least_token: u64,
     sync_writes: bool,
     /// The position of the last checkpoint that this writer has stored.
     pub indexed: watch::Sender<Position>,
+    /// Held while a snapshot is made.
+    pub naming: tokio::sync::Mutex<()>,
+    /// Tells the collector that there may be garbage although nothing was written.
+    pub has_lost_snapshot: AtomicBool,
+    pub collection: Mutex<Collection>,
 }
 
 impl Upkeep {
-    pub fn new(fs: Arc<Filesystem>, index: Arc<Index>, medium: Arc<dyn Medium>, token: u64, sync_writes: bool) -> Self {
-        Self { fs, index, medium, token, sync_writes, indexed: watch::Sender::default() }
+    pub fn new(
+        fs: Arc<Filesystem>,
+        index: Arc<Index>,
+        medium: Arc<dyn Medium>,
+        (token, least_token): (u64, u64),
+        sync_writes: bool,
+    ) -> Self {
+        let (indexed, naming, has_lost_snapshot, collection) = Default::default();
+        Self { fs, index, medium, token, least_token, sync_writes, indexed, naming, has_lost_snapshot, collection }
+    }
+
+    pub fn head(&self, state: IndexedState, is_closed: bool) -> Head {
+        let (token, least_token, lineage_is_intact) = (self.token, self.least_token, is_closed || self.sync_writes);
+        Head { state, token, lineage_is_intact, least_token, is_closed, restoring: None, is_backup: false }
     }
 
     /// `is_last` says that nothing more will be acknowledged.
@@ -57,7 +78,7 @@ impl Upkeep {
             () = log.progress.until(|| log.gate().admits(Need::Durable(checkpoint.state.position))) => {}
             () = log.gate().until_shut() => return Err(StoreError::Deposed),
         }
-        let head = Head { state: checkpoint.state, token: self.token, lineage_is_intact: is_last || self.sync_writes };
+        let head = self.head(checkpoint.state, is_last);
         self.commit(&head, start, checkpoint.writes).await?;
         self.fs.finish_checkpoint(&head.state);
         Ok(())

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use zf_fs::{Context, Filesystem, FsOptions};
+use zf_fs::{BoxFuture, Context, Filesystem, FsOptions};
 use zf_log::{Commit, Epoch, LogOptions, Position, Readers, Storage};
 
 use crate::collect::Collector;
+use crate::desk::Desk;
 use crate::error::{Result, StoreError};
 use crate::index::{Head, Index};
 use crate::opening::Indexed;
@@ -34,18 +36,26 @@ pub struct VolumeOptions {
 
 /// An open volume. The log is written by the engine, which must run from soon after opening until `close`.
 pub struct Volume {
-    upkeep: Arc<Upkeep>,
+    pub(crate) upkeep: Arc<Upkeep>,
+    desk: Desk,
     epoch: Epoch,
     is_new: bool,
     readers: Arc<Readers>,
     /// Present until the upkeep starts.
-    dormant: Option<(Context, Arc<Segments>, VolumeOptions)>,
+    dormant: Option<Mutex<Dormant>>,
     stop_checkpoints: watch::Sender<bool>,
     /// Empty once their failure has been reported.
     checkpoints: JoinSet<Result<()>>,
     /// The tasks that add to the log.
     chores: JoinSet<()>,
     pub(crate) timers: JoinSet<()>,
+}
+
+struct Dormant {
+    cx: Context,
+    segments: Arc<Segments>,
+    options: VolumeOptions,
+    errands: BoxFuture<()>,
 }
 
 /// A volume whose log has been replayed.
@@ -91,29 +101,46 @@ impl Volume {
             (Token::AsIndexed, Some(head)) if head.lineage_is_intact => head.token,
             (Token::AsIndexed | Token::New, _) => start.epoch.0.into(),
         };
-        let upkeep = Arc::new(Upkeep::new(fs, index, medium, token, options.log.commit != Commit::Logged));
+        let tokens = (token, head.as_ref().map_or(0, |head| head.least_token));
+        let upkeep = Arc::new(Upkeep::new(fs, index, medium, tokens, options.log.commit != Commit::Logged));
 
         let (mut timers, for_index) = (JoinSet::new(), upkeep.clone());
         timers.spawn(async move { for_index.run_index().await });
         if let (Start::Takeover, Some(head)) = (how, head) {
-            upkeep.commit(&Head { token, lineage_is_intact: false, ..head }, Some(start), Vec::new()).await?;
+            upkeep
+                .commit(&Head { lineage_is_intact: false, ..upkeep.head(head.state, false) }, Some(start), Vec::new())
+                .await?;
             upkeep.flush().await?;
             upkeep.fs.request_checkpoint();
         } else {
             upkeep.checkpoint(Some(start), false).await?;
         }
         let (readers, stop_checkpoints, checkpoints, chores) = Default::default();
-        let dormant = Some((cx, segments, options.clone()));
-        Ok(Self { upkeep, epoch: start.epoch, is_new, readers, dormant, stop_checkpoints, checkpoints, chores, timers })
+        let (desk, errands) = Desk::new(upkeep.clone());
+        let dormant = Some(Mutex::new(Dormant { cx, segments, options: options.clone(), errands }));
+        Ok(Self {
+            upkeep,
+            desk,
+            epoch: start.epoch,
+            is_new,
+            readers,
+            dormant,
+            stop_checkpoints,
+            checkpoints,
+            chores,
+            timers,
+        })
     }
 
     /// A pair's node calls it once it is active: a claimant that may yet be replaced must store only what it inherited.
     pub fn start_upkeep(&mut self) {
-        let (cx, segments, options) = self.dormant.take().expect("the upkeep starts once");
+        let Dormant { cx, segments, options, errands } =
+            self.dormant.take().expect("the upkeep starts once").into_inner();
         let [for_checkpoints, for_chores, for_timers] = [(); 3].map(|()| self.upkeep.clone());
         let stop = self.stop_checkpoints.subscribe();
         self.checkpoints.spawn(async move { for_checkpoints.run_checkpoints(stop).await });
         self.chores.spawn(async move { for_chores.run_chores(cx).await });
+        self.chores.spawn(errands);
         self.chores.spawn(Collector::new(self.upkeep.clone(), segments, self.readers()).run(options.collect_after));
         self.timers.spawn(async move {
             tokio::join!(for_timers.run_ledger_clock(), for_timers.run_flushes(options.flush_interval));
@@ -132,6 +159,11 @@ impl Volume {
 
     pub fn fs(&self) -> &Arc<Filesystem> {
         &self.upkeep.fs
+    }
+
+    /// What is asked of it waits until the upkeep has started.
+    pub fn desk(&self) -> Desk {
+        self.desk.clone()
     }
 
     pub fn epoch(&self) -> Epoch {

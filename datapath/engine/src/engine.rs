@@ -20,6 +20,7 @@ use crate::lock_grace::{LockGrace, RESTART_GRACE};
 use crate::reads::{AheadBudget, Frames};
 use crate::replication::Shipper;
 use crate::ring::Ring;
+use crate::timing::RequestTimes;
 
 /// What the engine serves.
 pub struct Served<H> {
@@ -65,6 +66,7 @@ pub struct EngineOptions {
     pub data_memory: usize,
     /// Memory for requests and replies in flight.
     pub request_memory: usize,
+    pub times: Arc<RequestTimes>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +90,7 @@ pub(crate) struct Shared {
     pub ahead: AheadBudget,
     pub budget: Budget,
     pub jobs: Jobs,
+    pub times: Arc<RequestTimes>,
     pub cores: Box<[CoreState]>,
     pub next_connection: AtomicU64,
     pub farewell: OnceLock<Farewell>,
@@ -117,14 +120,15 @@ impl Engine {
             ahead: AheadBudget::new(options.data_memory, volume.storage.remote().is_some()),
             lock_grace: LockGrace::new(lock_grace, inherited_locks, volume.fs.clock().monotonic()),
             log: volume.fs.log().clone(),
+            ignore_fsync: options.ignore_fsync || volume.fs.is_read_only(),
             fs: volume.fs,
             lineage: volume.lineage,
-            ignore_fsync: options.ignore_fsync,
             storage: volume.storage,
             readers: volume.readers,
             locks: shipper.as_ref().map(|shipper| shipper.locks.clone()).unwrap_or_default(),
             budget: Budget::new(options.request_memory),
             jobs: Jobs::default(),
+            times: options.times.clone(),
             cores: (0..options.cores).map(|_| CoreState::default()).collect(),
             next_connection: AtomicU64::new(0),
             farewell: OnceLock::new(),

@@ -18,8 +18,10 @@ mod replication;
 pub mod ring;
 mod session;
 mod spin;
+mod timing;
 mod worker;
 
 pub use engine::{Engine, EngineOptions, Farewell, Lineage, Pairing, Served, StartError};
 pub use listen::{Endpoint, ListenError, Listener};
 pub use replication::{Link, LinkError, Recipient, Shipper, Wire, receive_log};
+pub use timing::RequestTimes;

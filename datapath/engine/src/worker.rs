@@ -23,6 +23,7 @@ pub(crate) struct Worker {
     pub read_pin: ReadPin,
     /// Belongs to the request being run, like the context's pins.
     pub sliced_read: Option<Box<SlicedRead>>,
+    pub requests_this_tick: u32,
 
     // Reused from request to request, to keep allocation off the hot path.
     pub payload: Payload,
@@ -51,7 +52,7 @@ impl Worker {
     }
 
     pub fn tick(&mut self) {
-        self.read_pin = self.shared.readers.pin();
+        (self.read_pin, self.requests_this_tick) = (self.shared.readers.pin(), 0);
     }
 
     pub fn new(core: usize, shared: Arc<Shared>) -> Self {
@@ -63,6 +64,7 @@ impl Worker {
             fetches_ahead: VecDeque::new(),
             read_pin: shared.readers.pin(),
             sliced_read: None,
+            requests_this_tick: 0,
             payload: Payload::default(),
             pieces: Vec::new(),
             parts: Vec::new(),

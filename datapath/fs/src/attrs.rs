@@ -131,7 +131,7 @@ impl Attrs {
     }
 
     /// The directory that holds `link`. The root is its own parent.
-    pub(crate) fn parent(&self) -> InodeId {
+    pub fn parent(&self) -> InodeId {
         self.link.map_or(InodeId::ROOT, |link| link.dir)
     }
 

@@ -90,6 +90,10 @@ impl ChoreQueue {
         self.replace(ino, |_| None);
     }
 
+    pub fn clear(&self) {
+        *self.queue.lock() = Queue::default();
+    }
+
     pub fn reopened(&self, ino: InodeId) {
         self.replace(ino, |old| Some(Chore { is_open: true, kept_until: None, ..old? }));
     }
@@ -228,7 +232,8 @@ impl Txn<'_> {
 
     /// Stalls while the file is being swept, since its extents and block count are not final until then.
     pub(crate) fn await_sweep(&self, stat: &Stat) -> Result<()> {
-        if stat.attrs.sweep.is_none() {
+        // A reader would wait for another process, or for ever. The range reads as a hole meanwhile.
+        if stat.attrs.sweep.is_none() || self.fs.is_read_only() {
             return Ok(());
         }
         let chore = self.fs.chores.get(stat.ino).ok_or(Errno::IO)?;

@@ -19,6 +19,7 @@ use crate::error::{Errno, Error, Result, require};
 use crate::ledger::{Ledger, Operation, Outcome, Receipt, Search};
 use crate::outside::{Clock, Index};
 use crate::pages::{Cache, Fill, INODES_PER_PAGE};
+use crate::tally::{Count, Tally};
 use crate::txn::Txn;
 
 #[derive(Clone)]
@@ -50,6 +51,8 @@ pub struct Filesystem {
     pub(crate) freed_bytes: AtomicU64,
     /// Held from the quota check until the growth is counted, so that two cores cannot both take the last bytes.
     growing: Mutex<()>,
+    /// One for each context.
+    tallies: Mutex<Vec<Arc<Tally>>>,
 }
 
 /// What the filesystem holds. As a difference, its fields wrap around.
@@ -76,6 +79,7 @@ pub struct Context {
     pub sealer: Sealer,
     /// Those of the request being run. The caller swaps them in and out.
     pub pins: Pins,
+    pub tally: Arc<Tally>,
     pub(crate) depends_on: Position,
     pub(crate) body: Body,
     /// Ids come a page at a time, so that cores which create files share no page.
@@ -135,6 +139,7 @@ impl Filesystem {
             used_inodes: AtomicU64::new(state.usage.inodes),
             freed_bytes: AtomicU64::new(0),
             growing: Mutex::new(()),
+            tallies: Mutex::default(),
             log,
             clock,
             keys,
@@ -143,13 +148,27 @@ impl Filesystem {
     }
 
     pub fn context(&self) -> Context {
+        let tally = Arc::<Tally>::default();
+        self.tallies.lock().push(tally.clone());
         Context {
+            tally,
             sealer: Sealer::new(&self.keys, self.options.compression),
             pins: Pins::default(),
             depends_on: Position::default(),
             body: Body::default(),
             free_inos: 0..0,
         }
+    }
+
+    /// Over all threads, since the start.
+    pub fn total(&self, count: Count) -> u64 {
+        self.tallies.lock().iter().map(|tally| tally.get(count)).sum()
+    }
+
+    /// Then it changes only by replay, and keeps no ledger.
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.epoch == Epoch::READER
     }
 
     pub fn log(&self) -> &Arc<Log> {
@@ -167,6 +186,10 @@ impl Filesystem {
     /// Runs an operation that changes nothing stored.
     #[inline]
     pub fn view<T>(&self, cx: &mut Context, operation: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        // A replica that is out of touch may know of data that has been collected.
+        if self.is_read_only() && !self.log.gate().has_authority(|| self.clock.boot_time()) {
+            return Err(Error::Stall);
+        }
         let result = Txn::run(self, cx, operation);
         debug_assert!(result.is_err() || cx.body.changes.is_empty(), "a view commits nothing");
         result
@@ -193,6 +216,7 @@ impl Filesystem {
         payload: &Payload,
         mut mutation: impl FnMut(&mut Txn<'_>) -> Result<Outcome>,
     ) -> Result<Outcome> {
+        require(!self.is_read_only(), Errno::ROFS)?;
         let mut ledger = operation.map(|operation| self.ledger.lock(operation));
         if let Some(ledger) = &mut ledger
             && let Some(recorded) = ledger.find(&mut cx.pins)?
@@ -206,7 +230,9 @@ impl Filesystem {
         let result = Txn::run(self, cx, |txn| {
             let outcome = mutation(txn)?;
             txn.cx.body.receipt = operation.map(|operation| Receipt::new(operation, outcome));
-            txn.commit(payload).map(|()| outcome)
+            txn.commit(payload)?;
+            txn.counts_as.inspect(|count| txn.cx.tally.add(*count, 1));
+            Ok(outcome)
         });
         if result == Err(Errno::NOSPC.into()) {
             cx.depends_on = self.log.head();

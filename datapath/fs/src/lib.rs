@@ -22,6 +22,7 @@ mod outside;
 mod pages;
 mod replay;
 mod survey;
+mod tally;
 mod txn;
 
 pub use access::{Access, Credentials};
@@ -38,4 +39,5 @@ pub use name::{MAX_NAME_LEN, Name};
 pub use ops::{Allocation, Expect, Listed, MAX_XATTR_LEN, NewNode, Piece, SetAttrs, SetTime, XattrMode};
 pub use outside::{BoxFuture, Cause, Clock, Index, IndexKey, SystemClock};
 pub use survey::{Leaf, PAGE_ROWS, survey};
+pub use tally::{Count, Tally};
 pub use txn::Txn;

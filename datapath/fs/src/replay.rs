@@ -11,7 +11,7 @@ use zf_log::ScannedRecord;
 use crate::change::{Body, Change, Edit};
 use crate::checkpoint::IndexedState;
 use crate::error::{Errno, Result};
-use crate::filesystem::{Context, Filesystem};
+use crate::filesystem::{Context, Filesystem, Usage};
 use crate::pages::{INODES_PER_PAGE, ShardNo};
 use crate::txn::Txn;
 
@@ -27,8 +27,9 @@ impl Filesystem {
                 }
                 self.persist(cx, |cx| self.try_replay(cx, &mut record)).await?;
             }
-            let segment = record.placed.end.segment();
-            record.body.receipt.into_iter().for_each(|receipt| self.ledger.inherit(receipt, segment));
+            if let Some(receipt) = record.body.receipt.filter(|_| !self.is_read_only()) {
+                self.ledger.inherit(receipt, record.placed.end.segment());
+            }
         }
         Ok(())
     }
@@ -58,14 +59,28 @@ impl Filesystem {
         cx.pins.clear();
     }
 
-    /// On a standby: reads of the index now see `state`, and all records before its position have been applied. What it
+    /// On a standby or a replica: reads of the index now see `state`, and all records before its position have been applied. What it
     /// holds need no longer stay in memory.
     pub fn follow_checkpoint(&self, state: &IndexedState) {
-        self.ledger.follow_checkpoint(state, self.cache.indexed());
+        if !self.is_read_only() {
+            self.ledger.follow_checkpoint(state, self.cache.indexed());
+        }
         for shard in ShardNo::all() {
             self.cache.maintain(shard, |shard| shard.follow_checkpoint(state.position, state.generation.next()));
         }
         self.cache.set_indexed(state.generation);
+    }
+
+    /// On a replica: forgets all pages, and goes on from `state`. `switch` has the index show that, while nothing runs.
+    pub fn start_over(&self, state: &IndexedState, switch: impl FnOnce()) {
+        self.cache.start_over(state.generation, switch);
+        self.chores.clear();
+        self.set_usage(state.usage);
+    }
+
+    fn set_usage(&self, usage: Usage) {
+        self.used_bytes.store(usage.bytes, Relaxed);
+        self.used_inodes.store(usage.inodes, Relaxed);
     }
 
     /// Takes the place of a replay up to where `standby` has come, which must be at or beyond the `state` that this
@@ -74,9 +89,7 @@ impl Filesystem {
         standby.follow_checkpoint(state);
         self.cache.adopt(&standby.cache);
         self.ledger.adopt(&standby.ledger);
-        let usage = standby.stored_usage();
-        self.used_bytes.store(usage.bytes, Relaxed);
-        self.used_inodes.store(usage.inodes, Relaxed);
+        self.set_usage(standby.stored_usage());
     }
 }
 

@@ -15,6 +15,7 @@ use crate::change::{Change, Edit};
 use crate::error::{Errno, Error, Result, require};
 use crate::filesystem::{Context, Filesystem, Usage};
 use crate::pages::{Inode, Shard, ShardNo};
+use crate::tally::Count;
 
 pub struct Txn<'a> {
     pub(crate) fs: &'a Filesystem,
@@ -28,6 +29,7 @@ pub struct Txn<'a> {
     pub(crate) effect: Effect,
     /// An inode that gains an open handle if the operation succeeds, and whether it is unlinked.
     pub(crate) opens: Option<(InodeId, bool)>,
+    pub(crate) counts_as: Option<Count>,
 }
 
 impl<'a> Txn<'a> {
@@ -46,6 +48,7 @@ impl<'a> Txn<'a> {
             freed: 0,
             effect: Effect::Grows,
             opens: None,
+            counts_as: None,
         };
         loop {
             txn.cx.body.changes.clear();
@@ -63,7 +66,7 @@ impl<'a> Txn<'a> {
             shards.sort_unstable();
             txn.start_fills();
             txn.held.extend(shards.into_iter().map(|shard| (shard, fs.cache.lock(shard))));
-            (txn.growth, txn.freed, txn.effect, txn.opens) = (0, 0, Effect::Grows, None);
+            (txn.growth, txn.freed, txn.effect, txn.opens, txn.counts_as) = (0, 0, Effect::Grows, None, None);
         }
     }
 

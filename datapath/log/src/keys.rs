@@ -2,6 +2,7 @@
 //! counters can serve as nonces and no restart or restore repeats one.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -81,12 +82,30 @@ pub struct KeyRing {
     master: MasterKey,
     epochs: BTreeMap<Epoch, (Salt, OnceLock<LessSafeKey>)>,
     lanes: AtomicU16,
+    /// A replica outlives the epochs that it knew at its start.
+    later: OnceLock<Box<Self>>,
 }
 
 impl KeyRing {
     pub fn new(master: MasterKey, salts: impl IntoIterator<Item = (Epoch, Salt)>) -> Self {
         let epochs = salts.into_iter().map(|(epoch, salt)| (epoch, (salt, OnceLock::new()))).collect();
-        Self { master, epochs, lanes: AtomicU16::new(0) }
+        Self { master, epochs, lanes: AtomicU16::new(0), later: OnceLock::new() }
+    }
+
+    /// Adds those of the epochs that it lacks, for reading. Only one thread may do so.
+    pub fn learn(&self, salts: impl IntoIterator<Item = (Epoch, Salt)>) {
+        let more = Self::new(self.master.clone(), salts.into_iter().filter(|(epoch, _)| self.find(*epoch).is_none()));
+        if !more.epochs.is_empty() {
+            self.rings().last().expect("this is one").later.get_or_init(|| more.into());
+        }
+    }
+
+    fn rings(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |ring| ring.later.get().map(AsRef::as_ref))
+    }
+
+    fn find(&self, epoch: Epoch) -> Option<&(Salt, OnceLock<LessSafeKey>)> {
+        self.rings().find_map(|ring| ring.epochs.get(&epoch))
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -94,7 +113,7 @@ impl KeyRing {
     }
 
     pub(crate) fn key(&self, epoch: Epoch) -> Option<&LessSafeKey> {
-        let (salt, key) = self.epochs.get(&epoch)?;
+        let (salt, key) = self.find(epoch)?;
         Some(key.get_or_init(|| self.derive(*salt)))
     }
 

@@ -63,6 +63,11 @@ impl SegmentNo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Epoch(pub u32);
 
+impl Epoch {
+    /// That of a process which only reads. No writer comes this far, and nothing is stored in it.
+    pub const READER: Self = Self((1 << 24) - 2);
+}
+
 impl fmt::Display for Epoch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

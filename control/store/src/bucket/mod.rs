@@ -4,9 +4,13 @@
 mod cache;
 mod follower;
 mod marker;
+mod pins;
 mod recovery;
+mod replica;
+mod shadow;
 mod takeover;
 mod transfers;
+mod view;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,19 +20,25 @@ use object_store::{GetOptions, ObjectStore, PutMode, UpdateVersion};
 use tokio::runtime::Handle;
 use zeroize::Zeroizing;
 use zf_bucket::{Bucket, PROBE_DIR};
+use zf_fs::Filesystem;
 use zf_log::{Latencies, MasterKey};
 
 pub use self::cache::CacheOptions;
 pub(crate) use self::cache::{DiskCache, FileId};
 pub use self::follower::Follower;
 pub use self::marker::{MarkerObject, MarkerVersion};
+pub(crate) use self::pins::{Progress, await_replicas};
 pub(crate) use self::recovery::{SEAL_LEN, Search, Tail};
 pub use self::takeover::{Fenced, Inheritance};
+use self::transfers::Transfers;
+use crate::aside::Aside;
+use crate::epochs::Epochs;
 use crate::error::{Result, StoreError};
 use crate::header::{self, Header};
-use crate::index::Caches;
+use crate::index::{Caches, Index};
 use crate::outside::Outside;
 use crate::place::Place;
+use crate::segments::Segments;
 use crate::volume::{Start, Token, Volume, VolumeOptions};
 
 pub struct BucketOptions {
@@ -64,7 +74,6 @@ impl Unlocked {
     ) -> Result<Arc<Self>> {
         let place = Place::Bucket(bucket.clone());
         let header = read_header(&bucket).await?;
-        let cache = bucket_options.cache.clone().and_then(|options| DiskCache::open(options, outside.disk.clone()));
         let master = match header {
             Some((header, _)) => {
                 // The probe always runs to its end, where it tidies up.
@@ -73,8 +82,25 @@ impl Unlocked {
             }
             None => create_key(&bucket, password, &outside).await?,
         };
+        Ok(Self::new(bucket, master, options, bucket_options, outside))
+    }
+
+    /// Neither makes a volume nor probes the store. `None` for a directory.
+    pub fn of(aside: &Aside, options: VolumeOptions, bucket_options: BucketOptions) -> Option<Arc<Self>> {
+        let Place::Bucket(bucket) = &aside.place else { return None };
+        Some(Self::new(bucket.clone(), aside.master.clone(), options, bucket_options, aside.outside.clone()))
+    }
+
+    fn new(
+        bucket: Bucket,
+        master: MasterKey,
+        options: VolumeOptions,
+        bucket_options: BucketOptions,
+        outside: Outside,
+    ) -> Arc<Self> {
+        let cache = bucket_options.cache.clone().and_then(|options| DiskCache::open(options, outside.disk.clone()));
         let index_caches = Caches::new(options.index_memory).with_tables(bucket_options.table_memory, cache.clone());
-        Ok(Arc::new(Self { bucket, master, cache, index_caches, options, bucket_options, outside }))
+        Arc::new(Self { bucket, master, cache, index_caches, options, bucket_options, outside })
     }
 
     pub fn master(&self) -> &MasterKey {
@@ -95,10 +121,27 @@ impl Unlocked {
         if marker::exists(&self.bucket).await? {
             return Err(StoreError::BelongsToPair(self.place().to_string()));
         }
-        let mut volume = self.clone().fence().await?.begin(Token::AsIndexed, Start::Checkpoint, None, None).await?;
+        let mut volume = self.clone().take_dormant().await?;
         volume.start_upkeep();
         self.wait_out_failures();
         Ok(volume)
+    }
+
+    /// Adds nothing to the log, and asks no marker.
+    pub(crate) async fn take_dormant(self: Arc<Self>) -> Result<Volume> {
+        self.fence().await?.begin(Token::AsIndexed, Start::Checkpoint, None, None).await
+    }
+
+    /// `index` is that of a writer.
+    pub(crate) fn transfers(
+        &self,
+        epochs: Epochs,
+        fs: &Filesystem,
+        index: Option<Arc<Index>>,
+    ) -> Result<Arc<Transfers>> {
+        let (place, cache) = (self.place(), self.cache.clone());
+        let segments = Arc::new(Segments { objects: place.objects(&self.outside)?, place, epochs, cache });
+        Ok(Arc::new(Transfers::new(&self.bucket, segments, fs.log().clone(), index, &self.bucket_options)?))
     }
 }
 
@@ -130,7 +173,7 @@ async fn get_header(bucket: &Bucket, place: &Place) -> Result<Option<(Header, Up
     }
 }
 
-async fn probe(bucket: &Bucket, outside: &Outside) -> Result<()> {
+pub(crate) async fn probe(bucket: &Bucket, outside: &Outside) -> Result<()> {
     Ok(bucket.probe(&format!("{:032x}", u128::from_le_bytes(outside.entropy.salt().0))).await?)
 }
 

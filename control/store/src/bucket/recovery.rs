@@ -34,6 +34,7 @@ pub(crate) struct Tail {
     first: SegmentNo,
     /// They follow each other without a gap.
     segments: Vec<(SegmentNo, Listed)>,
+    is_sealed: bool,
 }
 
 /// What a tail is looked for with.
@@ -70,7 +71,7 @@ impl Tail {
 
     /// The tail as it is now. This writes nothing.
     pub async fn find(search: &Search<'_, impl Tables>, from: Position) -> Result<Self> {
-        let mut tail = Self { first: from.segment(), segments: Vec::new() };
+        let mut tail = Self { first: from.segment(), ..Self::default() };
         tail.extend(search).await?;
         if tail.end() < search.epochs.last().first_segment {
             return Err(StoreError::Missing(
@@ -83,6 +84,11 @@ impl Tail {
     /// The first segment that is not part of the tail.
     pub fn end(&self) -> SegmentNo {
         SegmentNo(self.first.0 + self.segments.len() as u64)
+    }
+
+    /// Whether a later writer has ended the last epoch that the search knew.
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed
     }
 
     pub fn end_at(&mut self, end: SegmentNo) {
@@ -112,6 +118,8 @@ impl Tail {
                 self.segments.push((self.end(), listed));
             } else if listed.len != SEAL_LEN && listed.name.epoch == epochs.last().epoch {
                 stray = Some(listed.name);
+            } else if listed.name.epoch == epochs.last().epoch {
+                self.is_sealed = true;
             }
         }
         Ok(stray)

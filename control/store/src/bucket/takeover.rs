@@ -9,12 +9,12 @@ use zf_ha::Lineage;
 use zf_log::{Mirror, Position};
 
 use super::follower::{self, Follower, Warm};
-use super::transfers::Transfers;
 use super::{Search, Tail, Unlocked};
 use crate::error::{Result, StoreError};
 use crate::index::Index;
 use crate::opening::{Indexed, Makings};
-use crate::segments::{self, Segments};
+use crate::segments;
+use crate::snapshots::finish_restore;
 use crate::volume::{Recovered, Start, Token, Volume};
 
 /// A volume whose last writer can store no further checkpoint, and so cannot collect what we are about to replay.
@@ -35,7 +35,7 @@ pub struct Inheritance {
 impl Unlocked {
     pub async fn fence(self: Arc<Self>) -> Result<Fenced> {
         let index = Index::open(&self.place(), self.master.clone(), self.index_caches.clone(), &self.outside).await?;
-        match Indexed::read(&index.rows).await {
+        match finish_restore(&index).await {
             Ok(indexed) => Ok(Fenced { volume: self, index: Arc::new(index), indexed }),
             Err(error) => Err(self.explain(error, &index).await),
         }
@@ -55,7 +55,10 @@ impl Unlocked {
 impl Fenced {
     /// The caller must have seen, since fencing, that no other node has become active.
     pub async fn take_over(self, Inheritance { lineage, mirror, follower }: Inheritance) -> Result<Volume> {
+        let least_token = self.indexed.head.as_ref().map_or(0, |head| head.least_token);
         let (token, tail) = match lineage {
+            // The volume has been restored since.
+            Lineage::Inherited { token, .. } | Lineage::Stored { token } if token < least_token => (Token::New, None),
             Lineage::Inherited { epoch, token } => {
                 let mirror = mirror.filter(|mirror| mirror.epoch() == epoch);
                 (Token::Kept(token), Some(mirror.expect("the marker names a standby only once it has the log")))
@@ -128,9 +131,7 @@ impl Fenced {
             fs.log().inherit(to_store, fs.keys());
         }
 
-        let (objects, epochs, cache) = (place.objects(outside)?, indexed.epochs.clone(), volume.cache.clone());
-        let segments = Arc::new(Segments { place, objects, epochs, cache });
-        let medium = Transfers::new(bucket, segments.clone(), fs.log().clone(), index.clone(), &volume.bucket_options)?;
-        Ok(Recovered { fs, cx, index, indexed, segments, medium: Arc::new(medium) })
+        let medium = volume.transfers(indexed.epochs.clone(), &fs, Some(index.clone()))?;
+        Ok(Recovered { fs, cx, index, indexed, segments: medium.segments(), medium })
     }
 }

@@ -10,13 +10,14 @@ use std::time::Instant;
 use bytes::Bytes;
 use lru::LruCache;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zf_bucket::Bucket;
 use zf_log::{Batch, FrameRef, Latencies, Log, Position, Remote, SEGMENT_LEN, SegmentNo, Storage, Urgency};
 
 use super::BucketOptions;
+use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::index::Index;
 use crate::segments::Segments;
@@ -36,14 +37,15 @@ const UNIT: usize = 128 << 10;
 const LEAST_UNITS: usize = 64;
 const MOST_UNITS: usize = 1024;
 
-pub(super) struct Transfers(Arc<Inner>);
+pub(crate) struct Transfers(Arc<Inner>);
 
 struct Inner {
     bucket: Bucket,
     runtime: Handle,
-    segments: Arc<Segments>,
+    /// A replica learns of further epochs.
+    segments: RwLock<Arc<Segments>>,
     log: Arc<Log>,
-    index: Arc<Index>,
+    index: Option<Arc<Index>>,
     is_sealed: AtomicBool,
     upload_times: Arc<Latencies>,
     memory: Arc<Semaphore>,
@@ -74,7 +76,7 @@ impl Transfers {
         bucket: &Bucket,
         segments: Arc<Segments>,
         log: Arc<Log>,
-        index: Arc<Index>,
+        index: Option<Arc<Index>>,
         options: &BucketOptions,
     ) -> Result<Self> {
         let units = (options.download_memory / UNIT).clamp(LEAST_UNITS, MOST_UNITS);
@@ -85,7 +87,7 @@ impl Transfers {
         Ok(Self(Arc::new(Inner {
             bucket,
             runtime,
-            segments,
+            segments: segments.into(),
             log,
             index,
             is_sealed: AtomicBool::new(false),
@@ -98,9 +100,29 @@ impl Transfers {
             warmed,
         })))
     }
+
+    pub fn segments(&self) -> Arc<Segments> {
+        self.0.segments()
+    }
+
+    pub fn set_epochs(&self, epochs: Epochs) {
+        let segments = Segments { epochs, ..Segments::clone(&self.segments()) };
+        *self.0.segments.write() = Arc::new(segments);
+    }
 }
 
 impl Inner {
+    fn segments(&self) -> Arc<Segments> {
+        self.segments.read().clone()
+    }
+
+    async fn is_fenced(&self) -> bool {
+        match &self.index {
+            Some(index) => index.is_fenced().await,
+            None => false,
+        }
+    }
+
     fn start_upload(self: &Arc<Self>, batch: Batch) {
         let this = self.clone();
         self.runtime.spawn(async move {
@@ -112,7 +134,7 @@ impl Inner {
     }
 
     async fn upload(&self, Batch { start, blocks }: Batch) {
-        let (name, payload) = (self.segments.epochs.name(start.segment()), PutPayload::from_iter(blocks.clone()));
+        let (name, payload) = (self.segments().epochs.name(start.segment()), PutPayload::from_iter(blocks.clone()));
         let started = Instant::now();
         while !self.is_sealed.load(Relaxed) {
             match self.bucket.put_opts(&name.key(), payload.clone(), PutMode::Create.into()).await {
@@ -130,7 +152,7 @@ impl Inner {
                 Err(error) => {
                     tracing::error!(
                         "cannot store {}, but will go on trying: {error}",
-                        self.segments.place.locate(name)
+                        self.segments().place.locate(name)
                     );
                     tokio::time::sleep(SECOND).await;
                 }
@@ -140,7 +162,7 @@ impl Inner {
 
     async fn read_for_client(self: &Arc<Self>, segment: SegmentNo, wanted: Range<u64>) -> Result<Bytes> {
         let is_quiet = self.awaited.fetch_add(1, Relaxed) < FEW_DOWNLOADS;
-        let range = match self.segments.cache.is_some() && is_quiet {
+        let range = match self.segments().cache.is_some() && is_quiet {
             true => wanted.start - wanted.start % NEIGHBOURHOOD..wanted.end.next_multiple_of(NEIGHBOURHOOD),
             false => wanted.clone(),
         };
@@ -156,7 +178,7 @@ impl Inner {
     }
 
     fn start_warming(self: &Arc<Self>, segment: SegmentNo) {
-        let Some(cache) = self.segments.cache.clone().filter(|cache| cache.has_room(SEGMENT_LEN)) else { return };
+        let Some(cache) = self.segments().cache.clone().filter(|cache| cache.has_room(SEGMENT_LEN)) else { return };
         let Ok(warmer) = self.warmers.clone().try_acquire_owned() else { return };
         if self.warmed.lock().put(segment, ()).is_some() {
             return;
@@ -181,7 +203,7 @@ impl Inner {
         let ahead_loan = if urgency == Urgency::Ahead { borrow(&self.ahead_memory).await } else { None };
         let loans = [ahead_loan, borrow(&self.memory).await];
 
-        let bytes = self.bucket.get_range(&self.segments.epochs.name(segment).key(), range.clone()).await?;
+        let bytes = self.bucket.get_range(&self.segments().epochs.name(segment).key(), range.clone()).await?;
         self.keep(segment.start() + range.start as usize, vec![bytes.clone()]);
         Ok(Bytes::from_owner(Lent { bytes, _loans: loans }))
     }
@@ -195,15 +217,15 @@ impl Inner {
         match &fetched {
             Ok(_) => {}
             // A successor has collected it.
-            Err(_) if self.index.is_fenced().await => self.log.gate().shut(),
-            Err(error) => tracing::error!("cannot read {}: {error}", self.segments.describe(segment)),
+            Err(_) if self.is_fenced().await => self.log.gate().shut(),
+            Err(error) => tracing::error!("cannot read {}: {error}", self.segments().describe(segment)),
         }
         fetched.ok()
     }
 
     fn keep(&self, start: Position, blocks: Vec<Bytes>) {
-        if let Some(cache) = &self.segments.cache {
-            cache.store(self.segments.cache_id(start.segment()), start.offset(), blocks);
+        if let Some(cache) = &self.segments().cache {
+            cache.store(self.segments().cache_id(start.segment()), start.offset(), blocks);
         }
     }
 }
@@ -214,7 +236,7 @@ impl Remote for Transfers {
     }
 
     fn is_cached(&self, frame: &FrameRef) -> bool {
-        let (segments, start) = (&self.0.segments, frame.position());
+        let (segments, start) = (self.0.segments(), frame.position());
         let range = start.offset()..start.offset() + frame.stored_len() as u64;
         segments.cache.as_ref().is_some_and(|cache| cache.has(segments.cache_id(start.segment()), range))
     }
@@ -227,12 +249,12 @@ impl Remote for Transfers {
 
 impl Storage for Transfers {
     fn path(&self, segment: SegmentNo) -> PathBuf {
-        let segments = &self.0.segments;
+        let segments = self.0.segments();
         segments.cache.as_ref().expect("only what is cached is read from a file").path(segments.cache_id(segment))
     }
 
     fn describe(&self, segment: SegmentNo) -> String {
-        self.0.segments.describe(segment)
+        self.0.segments().describe(segment)
     }
 
     fn remote(&self) -> Option<&dyn Remote> {

@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 
 use zf_log::{Position, SegmentKind, SegmentNo};
 
+use super::held::Held;
 use super::plan::is_fragmented;
 use crate::bucket::SEAL_LEN;
 use crate::epochs::SegmentName;
@@ -22,6 +23,9 @@ pub(super) struct Census {
     pub dead: Vec<Listed>,
     /// The checkpoint's. Only segments that lie wholly below it are counted.
     pub position: Position,
+    pub least_token: u64,
+    /// The length of the segments that snapshots hold, which are neither alive nor dead.
+    pub held: u64,
     pub has_fragments: bool,
     /// Present if there were too many segments for one census.
     pub continues_after: Option<SegmentName>,
@@ -51,10 +55,15 @@ impl AddAssign for Space {
 }
 
 impl Census {
-    pub async fn take(upkeep: &Upkeep, segments: &Segments, after: Option<SegmentName>) -> Result<Self> {
+    pub async fn take(
+        upkeep: &Upkeep,
+        segments: &Segments,
+        held: &mut Held,
+        after: Option<SegmentName>,
+    ) -> Result<Self> {
         let _tables = upkeep.index.hold_tables().await;
         let scan = upkeep.index.rows.scan().await?;
-        let position = scan.position();
+        let (position, least_token) = (scan.position(), scan.least_token());
         // Deleting rests on this, so it is not left to the index alone.
         upkeep.indexed_through(position).await;
 
@@ -75,6 +84,10 @@ impl Census {
             }
         }
 
+        // Repacking these would free nothing.
+        held.update(upkeep).await?;
+        let held = alive.extract_if(.., |alive| held.contains(alive.segment)).map(|held| held.len).sum();
+
         let mut has_fragments = false;
         scan.visit(|leaf| {
             has_fragments |= is_fragmented(&leaf);
@@ -90,7 +103,7 @@ impl Census {
         let unmarked = alive.extract_if(.., |alive| alive.live == 0);
         dead.extend(unmarked.map(|Alive { segment, len, .. }| Listed { name: segments.epochs.name(segment), len }));
         alive.iter_mut().for_each(|alive| alive.live = alive.live.min(alive.len));
-        Ok(Self { alive, dead, position, has_fragments, continues_after })
+        Ok(Self { alive, dead, position, least_token, held, has_fragments, continues_after })
     }
 
     /// What is left once the dead have been deleted.

@@ -1,27 +1,32 @@
 //! Garbage collection: mark from the index, delete what is unmarked, and repack what is mostly dead.
 //!
 //! There is one rule for deleting. A segment goes only if it lies wholly below a checkpoint that this writer has stored,
-//! nothing in that checkpoint refers to it, and every read that began earlier has ended. A frame that has lost its last
-//! extent never gets another, so that holds for good, for this writer and for its successors. Repacking deletes nothing:
+//! nothing in that checkpoint or in a snapshot refers to it, and every read that began earlier has ended, on replicas too.
+//! A frame that has lost its last extent gets another only from a snapshot, so that holds for good, for this writer and for its successors. Repacking deletes nothing:
 //! it writes data again through the log, and leaves the old segments to the next census.
 
 mod census;
+mod held;
 mod mover;
 mod plan;
 mod schedule;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use zf_log::{Readers, Refusal};
 
 use self::census::{Census, Space};
+use self::held::Held;
 use self::mover::{Hindrance, Mover};
 use self::plan::{Plan, Room};
 use self::schedule::{Depth, Reading, Schedule};
+use crate::bucket::{Progress, await_replicas};
 use crate::epochs::SegmentName;
 use crate::error::Result;
+use crate::place::Place;
 use crate::segments::Segments;
 use crate::upkeep::{SECOND, Upkeep};
 
@@ -37,12 +42,28 @@ pub(crate) struct Collector {
     segments: Arc<Segments>,
     readers: Arc<Readers>,
     mover: Mover,
+    held: Held,
+}
+
+/// What collection has done since the start, and how the log stood after the last pass. All but `passes` is in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Collection {
+    pub passes: u64,
+    pub deleted: u64,
+    pub repacked: u64,
+    /// The sum of the next three.
+    pub stored: u64,
+    pub live: u64,
+    pub reclaimable: u64,
+    /// In segments that checkpoints refer to.
+    pub held: u64,
 }
 
 /// What a pass did, and what it left.
 #[derive(Default)]
 struct Report {
     space: Space,
+    held: u64,
     deleted: u64,
     moved: u64,
     /// Time spent on scanning the index.
@@ -52,7 +73,13 @@ struct Report {
 
 impl Collector {
     pub fn new(upkeep: Arc<Upkeep>, segments: Arc<Segments>, readers: Arc<Readers>) -> Self {
-        Self { mover: Mover::new(upkeep.fs.clone(), segments.clone()), upkeep, segments, readers }
+        Self {
+            mover: Mover::new(upkeep.fs.clone(), segments.clone()),
+            held: Held::default(),
+            upkeep,
+            segments,
+            readers,
+        }
     }
 
     pub fn run(self, quiet_time: Duration) -> impl Future<Output = ()> {
@@ -65,12 +92,25 @@ impl Collector {
     async fn follow(mut self, mut schedule: Schedule) {
         loop {
             sleep(SECOND).await;
+            if self.upkeep.has_lost_snapshot.swap(false, Relaxed) {
+                schedule.fall_behind();
+            }
             let Some(depth) = schedule.after_a_second(self.reading()) else { continue };
             tracing::info!("collecting garbage");
             let (started, mut report) = (Instant::now(), Report::default());
             match self.pass(depth, &mut report).await {
                 Ok(()) => {
-                    let Report { space: Space { stored, live, .. }, deleted, moved, .. } = report;
+                    let Report { space: Space { stored, live, .. }, held, deleted, moved, .. } = report;
+                    let before = *self.upkeep.collection.lock();
+                    *self.upkeep.collection.lock() = Collection {
+                        passes: before.passes + 1,
+                        deleted: before.deleted + deleted,
+                        repacked: before.repacked + moved,
+                        stored: stored + held,
+                        live,
+                        reclaimable: stored - live,
+                        held,
+                    };
                     tracing::info!(
                         stored,
                         live,
@@ -107,7 +147,8 @@ impl Collector {
         if depth == Depth::Thorough {
             if self.reading().is_disk_full {
                 // The checkpoint may need the space of what is known to be dead already.
-                report.deleted += self.delete(&Census::take(&self.upkeep, &self.segments, None).await?).await?;
+                let census = Census::take(&self.upkeep, &self.segments, &mut self.held, None).await?;
+                report.deleted += self.delete(&census).await?;
             }
             self.upkeep.index_all().await;
         }
@@ -115,6 +156,7 @@ impl Collector {
         loop {
             let census = self.collect_stretch(after, depth, report).await?;
             report.space += census.space();
+            report.held += census.held;
             let Some(last) = census.continues_after else { return Ok(()) };
             after = Some(last);
         }
@@ -130,7 +172,7 @@ impl Collector {
         let (before, mut old_end) = (self.reading(), None);
         loop {
             let started = Instant::now();
-            let census = Census::take(&self.upkeep, &self.segments, after).await?;
+            let census = Census::take(&self.upkeep, &self.segments, &mut self.held, after).await?;
             report.scanning = report.scanning.max(started.elapsed());
             report.deleted += self.delete(&census).await?;
 
@@ -172,6 +214,9 @@ impl Collector {
         let (mut dead, log) = (&census.dead[..], self.upkeep.fs.log());
         if dead.is_empty() {
             return Ok(0);
+        }
+        if let Place::Bucket(bucket) = &self.segments.place {
+            await_replicas(bucket, Progress { least_token: census.least_token, applied: census.position }).await?;
         }
         let mut syncs = log.traffic().syncs;
         let reads_have_ended = self.readers.outlast();

@@ -103,6 +103,11 @@ impl Schedule {
         Some(self.running)
     }
 
+    /// There is garbage that no write has made.
+    pub fn fall_behind(&mut self) {
+        self.is_behind = true;
+    }
+
     fn due(&self) -> Option<Depth> {
         let exceeds = |churn: Churn, part, least_bytes: u64, least_segments: u64| {
             churn.bytes >= least_bytes.max(self.space.stored / part)

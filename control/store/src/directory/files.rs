@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use zf_log::{Position, SEGMENT_LEN, SegmentNo};
+use zf_log::{Position, Remote, SEGMENT_LEN, SegmentNo, Storage};
 
 use crate::disk::Disk;
 use crate::epochs::{Epochs, LOG_DIR};
@@ -65,5 +65,19 @@ impl Files {
 
     fn sync_dir(&self) -> std::io::Result<()> {
         self.disk.sync(&self.dir.join(LOG_DIR))
+    }
+}
+
+impl Storage for Files {
+    fn path(&self, segment: SegmentNo) -> PathBuf {
+        self.path(segment)
+    }
+
+    fn describe(&self, segment: SegmentNo) -> String {
+        self.path(segment).display().to_string()
+    }
+
+    fn remote(&self) -> Option<&dyn Remote> {
+        None
     }
 }

@@ -6,23 +6,18 @@
 use std::path::Path;
 
 use crate::disk::Disk;
+use crate::epochs::random_leap;
 use crate::error::{Context, Result};
 use crate::outside::Outside;
 
 /// An empty file of this name in a volume's directory says that acknowledged writes may be missing.
 pub const LINEAGE_BREAK: &str = "lineage-break";
-/// Far more than the starts that a lost copy can have had alone. There is room for hundreds of leaps.
-const LEAST_LEAP: u32 = 4096;
 
-/// How many epochs this start skips. It is random, since two outdated copies may each be promoted in turn.
+/// How many epochs this start skips.
 pub(super) fn pending_leap(dir: &Path, Outside { disk, entropy, .. }: &Outside) -> Result<u32> {
     // Unlike `exists`, a listing does not take an error for "no".
-    if !disk.list(dir).cannot("list", dir)?.contains(&dir.join(LINEAGE_BREAK)) {
-        return Ok(0);
-    }
-    let mut random = [0; 4];
-    entropy.fill(&mut random);
-    Ok(LEAST_LEAP + u32::from_le_bytes(random) % LEAST_LEAP)
+    let is_broken = disk.list(dir).cannot("list", dir)?.contains(&dir.join(LINEAGE_BREAK));
+    Ok(if is_broken { random_leap(&**entropy) } else { 0 })
 }
 
 /// Call once the index has the new token. A crash before this only makes the next start leap again.

@@ -23,10 +23,11 @@ use crate::epochs::LOG_DIR;
 use crate::error::{Context, Result, StoreError};
 use crate::header::{self, Header};
 use crate::index::{self, Caches, Index};
-use crate::opening::{Indexed, Makings};
+use crate::opening::Makings;
 use crate::outside::Outside;
 use crate::place::Place;
 use crate::segments::Segments;
+use crate::snapshots::finish_restore;
 use crate::volume::{Recovered, Start, Token, Volume, VolumeOptions};
 
 const NEW_HEADER: &str = "volume.new";
@@ -36,15 +37,45 @@ const LEAST_HEADROOM: u64 = 32 << 20;
 impl Volume {
     /// Opens the volume in `path` and recovers it, or makes a new one if the directory is empty or missing.
     pub async fn in_directory(path: &Path, password: &str, options: &VolumeOptions, outside: &Outside) -> Result<Self> {
-        let (disk, place) = (&outside.disk, Place::Directory(path.into()));
-        disk.create_dir_durably(path)?;
-        let lock = lock(&**disk, path)?;
+        outside.disk.create_dir_durably(path)?;
+        let lock = lock(&*outside.disk, path)?;
         let master = open_or_create_key(path, password, outside)?;
+        let (mut volume, directory) = Self::recover_directory(path, lock, master, options, outside).await?;
+        volume.start_upkeep();
+
+        let first = directory.files.epochs.last().first_segment;
+        // Without even this much room the volume is still worth serving, for reads.
+        if directory.files.create(first, REMOVAL_SPACE).is_ok() {
+            directory.log.provisioned_for_removals();
+        }
+        let unprovisioned = directory.provision(first);
+        volume.timers.spawn(directory.run_provisioning(unprovisioned));
+        Ok(volume)
+    }
+
+    /// For a writer of the index alone.
+    pub(crate) async fn dormant_in_directory(
+        path: &Path,
+        master: MasterKey,
+        options: &VolumeOptions,
+        outside: &Outside,
+    ) -> Result<Self> {
+        Ok(Self::recover_directory(path, lock(&*outside.disk, path)?, master, options, outside).await?.0)
+    }
+
+    async fn recover_directory(
+        path: &Path,
+        lock: DiskLock,
+        master: MasterKey,
+        options: &VolumeOptions,
+        outside: &Outside,
+    ) -> Result<(Self, Arc<Directory>)> {
+        let (disk, place) = (&outside.disk, Place::Directory(path.into()));
         let ballast = Ballast::release(disk.clone(), path.join("ballast"))?;
         [LOG_DIR, index::DIR].iter().try_for_each(|dir| disk.create_dir_durably(&path.join(dir)))?;
 
         let index = Arc::new(Index::open(&place, master.clone(), Caches::new(options.index_memory), outside).await?);
-        let mut indexed = Indexed::read(&index.rows).await?;
+        let mut indexed = finish_restore(&index).await?;
         let leap = lineage::pending_leap(path, outside)?;
         let (unindexed, epoch) = (indexed.unindexed(), Epoch(index.writer_epoch(&indexed)?.0 + leap));
         let stock = Stock::find(&**disk, path, unindexed, &index.rows)?;
@@ -69,20 +100,12 @@ impl Volume {
         let segments = Arc::new(Segments { place, objects, epochs, cache: None });
         let recovered = Recovered { fs, cx, index, indexed, segments, medium: directory.clone() };
         let token = if leap > 0 { Token::New } else { Token::AsIndexed };
-        let mut volume = Self::begin(recovered, token, Start::Checkpoint, options).await?;
+        let volume = Self::begin(recovered, token, Start::Checkpoint, options).await?;
         if leap > 0 {
             lineage::note_leapt(&**disk, path)?;
         }
-        volume.start_upkeep();
-
         empty_segment.map_or(Ok(()), |segment| directory.files.remove(segment))?;
-        // Without even this much room the volume is still worth serving, for reads.
-        if directory.files.create(first, REMOVAL_SPACE).is_ok() {
-            directory.log.provisioned_for_removals();
-        }
-        let unprovisioned = directory.provision(first);
-        volume.timers.spawn(directory.run_provisioning(unprovisioned));
-        Ok(volume)
+        Ok((volume, directory))
     }
 }
 

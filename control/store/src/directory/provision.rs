@@ -91,7 +91,7 @@ impl Storage for Directory {
     }
 
     fn describe(&self, segment: SegmentNo) -> String {
-        self.path(segment).display().to_string()
+        self.files.describe(segment)
     }
 
     fn remote(&self) -> Option<&dyn Remote> {

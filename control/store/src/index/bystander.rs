@@ -12,7 +12,7 @@ use zf_log::MasterKey;
 
 use super::cipher::BlockCipher;
 use super::store::{IndexStore, Role};
-use super::{Caches, DIR, Rows, settings};
+use super::{Caches, DIR, Rows, SnapshotId, Snapshots, settings};
 use crate::error::{Result, StoreError};
 use crate::outside::Outside;
 use crate::place::Place;
@@ -25,12 +25,28 @@ pub(crate) struct Bystander {
 }
 
 impl Bystander {
-    /// It sees the index as it is now. Nothing keeps a writer from deleting that.
-    pub async fn open(place: &Place, master: MasterKey, caches: Caches, outside: &Outside) -> Result<Self> {
+    /// It sees a snapshot, or else the index as it is now. Nothing keeps a writer from deleting that.
+    pub async fn open(
+        place: &Place,
+        master: MasterKey,
+        caches: Caches,
+        outside: &Outside,
+        at: Option<SnapshotId>,
+    ) -> Result<Self> {
         let cipher = Arc::new(BlockCipher::new(master, outside.entropy.salt()));
-        let store = IndexStore::new(place, cipher.clone(), caches.tables, outside)?.acting_as(Role::Reader);
+        let store = IndexStore::new(place, cipher.clone(), caches.tables.clone(), outside)?.acting_as(Role::Reader);
+        Self::over(store, cipher, caches, place.locate(DIR), at).await
+    }
+
+    pub(super) async fn over(
+        store: Arc<dyn ObjectStore>,
+        cipher: Arc<BlockCipher>,
+        caches: Caches,
+        location: String,
+        at: Option<SnapshotId>,
+    ) -> Result<Self> {
         let db = DbReader::builder(DIR, store.clone())
-            .with_reader_mode(DbReaderMode::FollowLatest)
+            .with_reader_mode(at.map_or(DbReaderMode::FollowLatest, DbReaderMode::Checkpoint))
             .with_options(settings::bystander())
             .with_block_transformer(cipher)
             .with_db_cache(caches.blocks, 0)
@@ -38,10 +54,19 @@ impl Bystander {
             .await?;
         Ok(Self {
             version: db.manifest().id(),
-            rows: Arc::new(Rows::new(db, place)),
+            rows: Arc::new(Rows { db, location }),
             store,
             runtime: Handle::current(),
         })
+    }
+
+    /// It grows with every change to the index.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn snapshots(&self) -> Snapshots {
+        Snapshots::among(self.rows.db.manifest().checkpoints())
     }
 
     /// SlateDB looks for a newer manifest once more just after opening. What was read after that is of another moment.
@@ -81,6 +106,6 @@ impl zf_fs::Index for Bystander {
     }
 
     fn spawn(&self, task: BoxFuture<()>) {
-        tokio::spawn(task);
+        self.runtime.spawn(task);
     }
 }

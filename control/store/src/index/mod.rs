@@ -4,6 +4,8 @@ mod blocks;
 mod bystander;
 mod cipher;
 mod clock;
+mod copy;
+mod named;
 mod rows;
 mod settings;
 mod store;
@@ -32,6 +34,7 @@ use self::blocks::BlockCache;
 pub(crate) use self::bystander::Bystander;
 use self::cipher::BlockCipher;
 use self::clock::IndexClock;
+pub use self::named::{Snapshot, SnapshotId, Snapshots};
 pub(crate) use self::rows::{Head, Rows, Tables};
 use self::store::{IndexStore, Role};
 use self::tables::TableCache;
@@ -109,7 +112,7 @@ impl Index {
                 _ => error.into(),
             })?;
         tokio::spawn(warm(db.clone()));
-        let (rows, (compactor, tables_in_use)) = (Rows::new(db, place), Default::default());
+        let (rows, (compactor, tables_in_use)) = (Rows { db, location: place.locate(DIR) }, Default::default());
         Ok(Self { rows, store, clock, cipher, seed, runtime: Handle::current(), compactor, tables_in_use })
     }
 
@@ -143,7 +146,20 @@ impl Index {
                 None => batch.delete(key.0),
             }
         }
-        rows::put_own(&mut batch, head, start);
+        rows::put_own(&mut batch, head, start.as_slice());
+        self.write(batch).await
+    }
+
+    /// Stores the head, and these epochs in the place of all others.
+    pub async fn commit_with_epochs(&self, head: &Head, epochs: &[EpochStart]) -> Result<()> {
+        let mut batch = WriteBatch::new();
+        // Within a batch, the last change to a key counts.
+        self.rows.epochs().await?.iter().for_each(|old| batch.delete(rows::epoch_key(old).0));
+        rows::put_own(&mut batch, head, epochs);
+        self.write(batch).await
+    }
+
+    async fn write(&self, batch: WriteBatch) -> Result<()> {
         let commit = async {
             self.rows.db.write(batch).await?;
             Ok(self.rows.db.flush().await?)
@@ -178,6 +194,21 @@ impl Index {
         ended.err().unwrap_or_else(|| self.rows.damaged("it has closed without a cause"))
     }
 
+    /// Runs `work`, which may write more than the index can take without compacting. Nothing else may maintain it.
+    async fn maintained(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let result = tokio::select! { result = work => result, ended = self.run_compactor() => ended };
+        self.stop_compactor().await;
+        result
+    }
+
+    async fn stop_compactor(&self) {
+        let compactor = self.compactor.lock().take();
+        if let Some(compactor) = compactor {
+            // A compaction that is cut short is taken up by the next start.
+            let _ = compactor.stop().await;
+        }
+    }
+
     async fn refresh(&self) -> Result<()> {
         Ok(self.rows.db.refresh_manifest().await?)
     }
@@ -205,11 +236,13 @@ impl Index {
         Ok(())
     }
 
+    /// Deletes the tables and manifests that have been superseded for a while. No scan may be under way.
+    pub async fn delete_superseded(&self) {
+        let collector = GarbageCollectorBuilder::new(DIR, self.store.acting_as(Role::Collector));
+        collector.with_options(settings::collector()).with_system_clock(self.clock.clone()).build().run_gc_once().await;
+    }
+
     async fn run_deletions(&self) -> Result<()> {
-        let collector = GarbageCollectorBuilder::new(DIR, self.store.acting_as(Role::Collector))
-            .with_options(settings::collector())
-            .with_system_clock(self.clock.clone())
-            .build();
         let mut writes = self.store.activity.subscribe();
         writes.mark_changed();
         loop {
@@ -223,16 +256,12 @@ impl Index {
                 writes.mark_unchanged();
             }
             self.refresh().await?;
-            collector.run_gc_once().await;
+            self.delete_superseded().await;
         }
     }
 
     pub async fn close(&self) -> Result<()> {
-        let compactor = self.compactor.lock().take();
-        if let Some(compactor) = compactor {
-            // A compaction that is cut short is taken up by the next start.
-            let _ = compactor.stop().await;
-        }
+        self.stop_compactor().await;
         // Every commit has been flushed. Another flush could only fail, if a successor has just opened the index.
         Ok(self.rows.db.close_with_options(CloseOptions { flush_type: None }).await?)
     }

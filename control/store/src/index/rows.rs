@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 use slatedb::config::{DurabilityLevel, ScanOptions};
 use slatedb::{DbIterator, DbReadOps, WriteBatch};
 use zf_fs::{IndexKey, IndexedState, Leaf, PAGE_ROWS, Usage};
-use zf_log::{FORMAT_VERSION, Position, UnknownVersion};
+use zf_log::{Epoch, FORMAT_VERSION, Position, UnknownVersion};
 
 use super::tables::BULK_READ_LEN;
 use crate::epochs::EpochStart;
 use crate::error::{Result, StoreError};
-use crate::place::Place;
 
 const HEAD_KEY: u8 = b'H';
 const EPOCH_PREFIX: u8 = b'E';
@@ -25,6 +24,21 @@ pub(crate) struct Head {
     pub token: u64,
     /// Whether everything acknowledged under `token` is in storage, however the writer ends.
     pub lineage_is_intact: bool,
+    /// Earlier tokens are of a history that a restore has undone, whatever a pair's marker says.
+    pub least_token: u64,
+    /// Whether its writer has stopped cleanly.
+    pub is_closed: bool,
+    /// The id of the snapshot to which the other rows must be put back before they mean anything; 0 if there is none.
+    pub restoring: Option<u128>,
+    /// Whether only `backup` has ever written this index.
+    pub is_backup: bool,
+}
+
+impl Head {
+    /// For a writer in `epoch` that changes the files behind the clients' backs, and serves nobody.
+    pub fn after_break(self, epoch: Epoch) -> Self {
+        Self { token: epoch.0.into(), least_token: epoch.0.into(), lineage_is_intact: false, is_closed: true, ..self }
+    }
 }
 
 pub(crate) trait Tables: DbReadOps + Send + Sync {}
@@ -33,7 +47,7 @@ impl<T: DbReadOps + Send + Sync> Tables for T {}
 
 pub(crate) struct Rows<T> {
     pub(super) db: T,
-    location: String,
+    pub location: String,
 }
 
 /// All pages as they were at one position.
@@ -44,10 +58,6 @@ pub(crate) struct Scan<'a, T> {
 }
 
 impl<T: Tables> Rows<T> {
-    pub(super) fn new(db: T, place: &Place) -> Self {
-        Self { db, location: place.locate(super::DIR) }
-    }
-
     /// `None` until the first checkpoint.
     pub async fn head(&self) -> Result<Option<Head>> {
         self.db.get([HEAD_KEY]).await?.map(|bytes| self.decode(&bytes)).transpose()
@@ -69,6 +79,11 @@ impl<T: Tables> Rows<T> {
         let head = pages.next().await?.filter(|row| row.key[..] == [HEAD_KEY]);
         let head = self.decode(&head.ok_or_else(|| self.damaged("it has no head"))?.value)?;
         Ok(Scan { rows: self, head, pages })
+    }
+
+    /// All but the head and the epochs.
+    pub(super) async fn filesystem_rows(&self) -> Result<DbIterator> {
+        Ok(self.db.scan_with_options([*PAGE_ROWS.start()].., &bulk()).await?)
     }
 
     /// Reads the rows that follow the pages, only to see that they can be.
@@ -97,6 +112,10 @@ impl<T: Tables> Rows<T> {
 impl<T: Tables> Scan<'_, T> {
     pub fn position(&self) -> Position {
         self.head.state.position
+    }
+
+    pub fn least_token(&self) -> u64 {
+        self.head.least_token
     }
 
     /// Visits every extent of every file. Data is deleted on the strength of this, so it fails unless what it has seen
@@ -131,11 +150,13 @@ fn bulk() -> ScanOptions {
 }
 
 /// Adds the rows that are not the filesystem's.
-pub(super) fn put_own(batch: &mut WriteBatch, head: &Head, start: Option<EpochStart>) {
-    if let Some(start) = start {
-        batch.put(IndexKey::new(EPOCH_PREFIX, start.epoch.0.into(), 0).0, encode(&start));
-    }
+pub(super) fn put_own(batch: &mut WriteBatch, head: &Head, starts: &[EpochStart]) {
+    starts.iter().for_each(|start| batch.put(epoch_key(start).0, encode(start)));
     batch.put([HEAD_KEY], encode(head));
+}
+
+pub(super) fn epoch_key(start: &EpochStart) -> IndexKey {
+    IndexKey::new(EPOCH_PREFIX, start.epoch.0.into(), 0)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use zf_fs::{Errno, Error, MAX_XATTR_LEN};
+use zf_fs::{Count, Errno, Error, MAX_XATTR_LEN};
 use zf_log::{Need, Payload};
 use zf_wire::{Envelope, Header, Reply, Request, Tag};
 
@@ -18,6 +18,7 @@ use super::outbox::Outbox;
 use crate::jobs::{INLINE_LEN, Sealing};
 use crate::reads::{Gather, Streams};
 use crate::session::{Body, Call, Created, MAX_LISTING_LEN, Session, error_reply};
+use crate::timing::Timer;
 use crate::worker::{Progress, Worker};
 
 /// The bookkeeping of a waiting request, and room for a small reply.
@@ -33,6 +34,8 @@ pub(super) struct Requests {
     tags: HashSet<Tag>,
     /// What the queue has been charged.
     cost: usize,
+    /// That of the request on offer.
+    timer: Option<Timer>,
 }
 
 struct Waiting {
@@ -40,6 +43,7 @@ struct Waiting {
     claims: Claims,
     cost: usize,
     ticks: u32,
+    timer: Option<Timer>,
     /// Tflush cancels nothing: these are answered right after the request.
     flushes: Vec<Tag>,
     stage: Stage,
@@ -90,7 +94,7 @@ fn cost_of(request: &Request<'_>, msize: u32) -> usize {
 impl Requests {
     pub fn new(id: u64) -> Self {
         let (outbox, queue, order, streams, tags) = Default::default();
-        Self { session: Session::new(id), outbox, queue, order, streams, tags, cost: 0 }
+        Self { session: Session::new(id), outbox, queue, order, streams, tags, cost: 0, timer: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,6 +124,7 @@ impl Requests {
                 return Admission::Done;
             }
         };
+        self.timer = Timer::start(request, worker);
         match *request {
             Request::Version { .. } if !self.queue.is_empty() => return Admission::Later,
             Request::Flush { oldtag } if self.tags.contains(&oldtag) => {
@@ -133,7 +138,7 @@ impl Requests {
             _ => {}
         }
         match self.attempt(tag, *envelope, request, None, worker) {
-            Ok(None) => {}
+            Ok(None) => self.timer.into_iter().for_each(|timer| timer.stop(worker)),
             Ok(Some(stage)) => self.enqueue(tag, Claims::of(request).once_answering(), cost, stage),
             Err(Stalled) => return Admission::Park,
         }
@@ -165,7 +170,7 @@ impl Requests {
         self.order.add(claims);
         self.tags.insert(tag);
         self.cost += cost;
-        self.queue.push_back(Waiting { tag, claims, cost, ticks: 0, flushes: Vec::new(), stage });
+        self.queue.push_back(Waiting { tag, claims, cost, ticks: 0, timer: self.timer, flushes: Vec::new(), stage });
     }
 
     /// Runs a request. Its reply is then in the outbox, or else in the returned stage. This is where replies meet the gate.
@@ -189,6 +194,7 @@ impl Requests {
             Err(Error::Stall) => return Err(Stalled),
         }
         worker.forget_progress();
+        worker.cx.tally.add(Count::Requests, 1);
 
         let mut data = None;
         match body {
@@ -250,6 +256,7 @@ impl Requests {
                 self.order.add(waiting.claims);
                 return true;
             }
+            waiting.timer.into_iter().for_each(|timer| timer.stop(worker));
             self.cost -= waiting.cost;
             self.tags.remove(&waiting.tag);
             for flush in &waiting.flushes {

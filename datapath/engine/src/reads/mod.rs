@@ -9,7 +9,7 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use zf_fs::{Errno, Error, InodeId, Piece, Result};
+use zf_fs::{Count, Errno, Error, InodeId, Piece, Result};
 
 pub(crate) use self::ahead::{AheadBudget, Reader, Streams};
 use self::frames::Want;
@@ -70,6 +70,7 @@ impl Worker {
                 }
                 Piece::Data(frame, range) => match self.shared.frames.get(&frame) {
                     Some(mut data) => {
+                        self.cx.tally.add(Count::FrameHits, 1);
                         data.truncate(range.end);
                         bytes::Buf::advance(&mut data, range.start);
                         self.parts.push(data);
@@ -84,6 +85,7 @@ impl Worker {
         if missing.is_empty() {
             return None;
         }
+        self.cx.tally.add(Count::FrameMisses, missing.len() as u64);
         let gather = Gather::new(mem::take(&mut self.parts), missing.len());
         let wants =
             missing.into_iter().map(|(frame, part, range)| (frame, Some(Want { gather: gather.clone(), part, range })));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
-use zf_fs::{Errno, OpId, Operation, Outcome, Piece, Result, Stat, Txn};
+use zf_fs::{Count, Errno, OpId, Operation, Outcome, Piece, Result, Stat, Txn};
 use zf_log::{Claim, Payload};
 use zf_wire::{Envelope, Reply, Tag};
 
@@ -91,9 +91,12 @@ impl<'a> Call<'a> {
         shared.fs.mutate(cx, operation, payload, checked).inspect(|_| self.claim = Claim::Done)
     }
 
-    /// Stores a note of the server's own before the reply. No lack of copies refuses it.
+    /// Stores a note of the server's own before the reply. No lack of copies refuses it, and a reader does without.
     pub(super) fn note(&mut self, mut note: impl FnMut(&mut Txn<'_>) -> Result<()>) -> Result<()> {
         let Worker { shared, cx, .. } = &mut *self.worker;
+        if shared.fs.is_read_only() {
+            return Ok(());
+        }
         shared.fs.mutate(cx, None, Payload::EMPTY, |txn| note(txn).map(|()| Outcome::Done))?;
         self.claim = Claim::Stored;
         Ok(())
@@ -121,6 +124,11 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    pub(super) fn count_read(&self, len: usize) {
+        self.worker.cx.tally.add(Count::Reads, 1);
+        self.worker.cx.tally.add(Count::BytesRead, len as u64);
+    }
+
     /// Replies with `head`, whose payload is empty, and the worker's `pieces` in its place.
     pub(super) fn reply_with_pieces(
         &mut self,
@@ -130,6 +138,7 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         let len = self.worker.pieces.iter().map(Piece::byte_count).sum();
         head.encode_head(self.tag, len, self.out);
+        self.count_read(len);
         let leads_on = asked.filter(|(_, range)| len > 0 && len as u64 == range.end - range.start);
         self.body = Body::FileData { on_failure, leads_on };
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use zf_fs::{Access, Allocation, Errno, Error, Kind, MAX_NAME_LEN, Outcome, Result, Stat};
+use zf_fs::{Access, Allocation, Count, Errno, Error, Kind, MAX_NAME_LEN, Outcome, Result, Stat};
 use zf_log::Claim;
 use zf_wire::consts::{fallocate, fsync, open};
 use zf_wire::{Data, Fid, Reply, StatFs, Str};
@@ -33,6 +33,9 @@ impl Session {
         let (access, reopening) = (access(flags)?, matches!(from.mode, Mode::Reopening));
         // Clients truncate with a request of their own, and repeat their flags when they reconnect.
         let checked = if flags & open::TRUNC != 0 && access != Access::NONE { access | Access::WRITE } else { access };
+        if checked.includes(Access::WRITE) && call.shared().fs.is_read_only() {
+            return Err(Errno::ROFS.into());
+        }
 
         let mut pieces = mem::take(&mut call.worker.pieces);
         let opened = call.view(|txn| {
@@ -93,7 +96,10 @@ impl Session {
                 let asked = (Reader { fid, ino }, offset..offset.saturating_add(count.into()));
                 call.reply_with_pieces(&head, error_reply(Errno::IO), Some(asked))
             }
-            Some(data) => call.reply_with_bytes(&head, data),
+            Some(data) => {
+                call.count_read(data.len());
+                call.reply_with_bytes(&head, data)
+            }
         }
     }
 
@@ -113,7 +119,11 @@ impl Session {
         });
         call.worker.payload = inline;
         match outcome? {
-            Outcome::Written(count) => Ok(count),
+            Outcome::Written(count) => {
+                call.worker.cx.tally.add(Count::Writes, 1);
+                call.worker.cx.tally.add(Count::BytesWritten, count.into());
+                Ok(count)
+            }
             _ => unreachable!("the ledger checks that a receipt is for the same kind of request"),
         }
     }

@@ -9,6 +9,7 @@ use crate::change::Edit;
 use crate::error::{Errno, Result, require};
 use crate::name::Name;
 use crate::pages::{Entry, Listing, Names};
+use crate::tally::Count;
 use crate::txn::Txn;
 
 const MAX_TARGET_LEN: usize = 4095;
@@ -19,6 +20,8 @@ pub struct NewNode<'a> {
     pub kind: Kind,
     /// Only the permission bits count.
     pub mode: u32,
+    /// If it is not the creator. Clients cannot choose.
+    pub owner: Option<u32>,
     pub gid: u32,
     pub rdev: u32,
     pub target: &'a [u8],
@@ -26,7 +29,7 @@ pub struct NewNode<'a> {
 
 impl NewNode<'_> {
     pub fn new(kind: Kind, mode: u32, gid: u32) -> Self {
-        Self { kind, mode, gid, rdev: 0, target: &[] }
+        Self { kind, mode, owner: None, gid, rdev: 0, target: &[] }
     }
 }
 
@@ -57,7 +60,7 @@ impl Txn<'_> {
         let mut dir = self.dir_with_room_for(who, dir, &name)?;
 
         let now = self.now();
-        let mut attrs = Attrs::new(node.kind, node.mode as u16 & 0o7777, who.uid, node.gid, now);
+        let mut attrs = Attrs::new(node.kind, node.mode as u16 & 0o7777, node.owner.unwrap_or(who.uid), node.gid, now);
         (attrs.rdev, attrs.size) = (node.rdev, node.target.len() as u64);
         if dir.attrs.permissions & SETGID != 0 {
             attrs.gid = dir.attrs.gid;
@@ -72,6 +75,7 @@ impl Txn<'_> {
         self.add_entry(&mut dir, name, None, &mut stat, now);
         self.change(dir.ino, Edit::SetAttrs(dir.attrs));
         self.change(stat.ino, Edit::Create { attrs: stat.attrs, target: Bytes::copy_from_slice(node.target) });
+        self.counts_as = Some(Count::created(node.kind));
         Ok(stat)
     }
 
@@ -87,6 +91,7 @@ impl Txn<'_> {
         self.add_entry(&mut dir, name, None, &mut new, now);
         self.change(dir.ino, Edit::SetAttrs(dir.attrs));
         self.update(&old, Some(new.attrs));
+        self.counts_as = Some(Count::LinksCreated);
         Ok(new)
     }
 
@@ -95,7 +100,7 @@ impl Txn<'_> {
         self.check_removal(who, &dir, &victim, expect)?;
 
         let now = self.now();
-        self.effect = Effect::Shrinks;
+        (self.effect, self.counts_as) = (Effect::Shrinks, Some(Count::deleted(victim.attrs.kind)));
         self.drop_link(&mut dir, cookie, &victim, now)?;
         dir.attrs.touch(now);
         self.change(dir.ino, Edit::Unlink { name, cookie });
@@ -137,6 +142,7 @@ impl Txn<'_> {
             old_dir.attrs.touch(now);
             self.change(old_dir.ino, Edit::SetAttrs(old_dir.attrs));
         }
+        self.counts_as = Some(Count::renamed(moved.attrs.kind));
         Ok(moved.attrs.link)
     }
 

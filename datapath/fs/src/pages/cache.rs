@@ -91,6 +91,16 @@ impl Cache {
         }
     }
 
+    /// Empties all shards at one moment, at which `switch` runs.
+    pub fn start_over(&self, indexed: Generation, switch: impl FnOnce()) {
+        let mut shards: Vec<_> = ShardNo::all().map(|shard| self.lock(shard)).collect();
+        let old: Vec<_> = shards.iter_mut().map(|shard| shard.start_over(indexed.next())).collect();
+        self.indexed.store(indexed.0, Ordering::Release);
+        self.weight.store(0, Ordering::Relaxed);
+        switch();
+        drop((shards, old));
+    }
+
     /// Has the control plane read a page that its shard has marked as loading.
     pub fn start_fill(self: &Arc<Self>, key: PageKey) {
         let cache = self.clone();

@@ -10,7 +10,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use zf_log::Position;
 
 use super::page::{INODES_PER_PAGE, Inode, Page, PageKey};
@@ -29,6 +29,8 @@ pub(crate) struct Fill {
 pub(crate) struct Shard {
     slots: HashMap<PageKey, Slot>,
     loading: HashMap<PageKey, Arc<Fill>>,
+    /// Those of them that were asked of an index which no longer applies.
+    void: HashSet<PageKey>,
     /// Pages that the current holder of the lock needed and did not find.
     missed: RefCell<Vec<PageKey>>,
     /// Resident pages, in the order in which eviction considers them.
@@ -181,8 +183,10 @@ impl Shard {
     /// Ends a fill; `None` if it failed.
     pub(super) fn filled(&mut self, key: PageKey, page: Option<Page>) {
         let fill = self.loading.remove(&key).expect("the page was loading");
-        fill.succeeded.get_or_init(|| page.is_some());
-        if let Some(page) = page {
+        // Whoever waits for a void fill misses the page again, and starts another.
+        let is_void = self.void.remove(&key);
+        fill.succeeded.get_or_init(|| page.is_some() || is_void);
+        if let Some(page) = page.filter(|_| !is_void) {
             self.add_slot(key, page, Arc::downgrade(&fill));
         }
     }
@@ -225,6 +229,14 @@ impl Shard {
     pub(super) fn take_pages(&mut self) -> Self {
         let loading = mem::take(&mut self.loading);
         mem::replace(self, Self { loading, ..Self::default() })
+    }
+
+    /// Keeps only the open handles. Returns the rest, for dropping outside the lock.
+    pub(super) fn start_over(&mut self, generation: Generation) -> Self {
+        let mut old = self.take_pages();
+        (self.generation, self.handles) = (generation, mem::take(&mut old.handles));
+        self.void = self.loading.keys().copied().collect();
+        old
     }
 
     /// Moves the clock's hand a little, and returns the evicted pages for dropping outside the lock.

@@ -3,8 +3,6 @@
 //! No promise rests on it, since the mirror has the bytes. If it falls too far behind or meets any trouble it starts
 //! afresh from the index, and a takeover at that moment merely takes longer.
 
-mod view;
-
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +13,10 @@ use tokio_util::task::AbortOnDropHandle;
 use zf_fs::{Context, Filesystem};
 use zf_log::{Epoch, Excerpt, Mirror, Position};
 
-use self::view::{FollowedIndex, View};
-use super::{Search, Tail, Unlocked};
+use super::Unlocked;
+use super::shadow::Shadow;
+use super::view::View;
 use crate::error::{Result, StoreError};
-use crate::opening::Makings;
 use crate::upkeep::SECOND;
 
 /// Records gather for this long, so that the thread which acknowledges them seldom has to wake another.
@@ -38,14 +36,9 @@ pub(super) struct Warm {
     pub applied: Position,
 }
 
-struct Replica {
-    volume: Arc<Unlocked>,
+struct Standby {
+    shadow: Shadow,
     mirror: Arc<Mirror>,
-    fs: Arc<Filesystem>,
-    cx: Context,
-    index: FollowedIndex,
-    /// A checkpoint that lies ahead of what has been applied, and would show pages too early.
-    next: Option<View>,
     /// The newest checkpoint that has been opened.
     indexed: Position,
 }
@@ -71,8 +64,8 @@ impl Follower {
 
 async fn follow(volume: Arc<Unlocked>, mirror: Arc<Mirror>, mut finishing: watch::Receiver<bool>) -> Option<Warm> {
     loop {
-        let error = match unless(&mut finishing, Replica::open(volume.clone(), mirror.clone())).await? {
-            Ok(replica) => match replica.keep_up(&mut finishing).await {
+        let error = match unless(&mut finishing, Standby::open(volume.clone(), mirror.clone())).await? {
+            Ok(standby) => match standby.keep_up(&mut finishing).await {
                 Ok(warm) => return warm,
                 Err(error) => error,
             },
@@ -94,43 +87,31 @@ async fn unless<T>(finishing: &mut watch::Receiver<bool>, work: impl Future<Outp
     }
 }
 
-impl Replica {
+impl Standby {
     async fn open(volume: Arc<Unlocked>, mirror: Arc<Mirror>) -> Result<Self> {
-        let view = View::open(&volume, mirror.epoch()).await?;
-        let (mut indexed, position) = (view.indexed(), view.position());
-        let index = FollowedIndex::new(volume.clone(), view);
-        let (place, log, fs) = (&volume.place(), volume.options.log.clone(), volume.options.fs.clone());
-        let makings = Makings {
-            place,
-            master: volume.master.clone(),
-            index: Arc::new(index.clone()),
-            log,
-            fs,
-            outside: &volume.outside,
-        };
-        // Nothing is ever written in this epoch. It keeps the leader's key out of the hands of our sealer.
-        let fs = indexed.begin(Epoch(mirror.epoch().0 + 1), position.segment(), makings);
-        Ok(Self { cx: fs.context(), volume, mirror, fs, index, next: None, indexed: position })
+        let view = View::open(&volume, Some(mirror.epoch())).await?;
+        Ok(Self { indexed: view.position(), shadow: Shadow::new(volume, view, Epoch(mirror.epoch().0 + 1)), mirror })
     }
 
     async fn keep_up(mut self, finishing: &mut watch::Receiver<bool>) -> Result<Option<Warm>> {
         let mirror = self.mirror.clone();
         loop {
             let (seen, is_last_round) = (mirror.changed.rings(), *finishing.borrow());
-            let Some(mut excerpt) = mirror.excerpt(self.index.applied()) else {
+            let Some(mut excerpt) = mirror.excerpt(self.shadow.index.applied()) else {
                 let Some(caught_up) = unless(finishing, self.catch_up()).await else { return Ok(None) };
                 caught_up?;
                 continue;
             };
             loop {
-                let has_more = apply_some(&self.fs, &mut self.cx, &mut excerpt).await?;
-                self.applied_through(excerpt.position());
+                let has_more = apply_some(&self.shadow.fs, &mut self.shadow.cx, &mut excerpt).await?;
+                self.shadow.applied_through(excerpt.position());
+                mirror.applied_through(excerpt.position());
                 if !has_more {
                     break;
                 }
             }
             if is_last_round {
-                return Ok(Some(Warm { applied: self.index.applied(), fs: self.fs }));
+                return Ok(Some(Warm { applied: self.shadow.index.applied(), fs: self.shadow.fs }));
             }
             drop(excerpt);
             unless(finishing, self.look_for_checkpoint()).await.transpose()?;
@@ -140,38 +121,23 @@ impl Replica {
 
     /// Reads from the bucket what the mirror no longer has, or never had.
     async fn catch_up(&mut self) -> Result<()> {
-        // A leader far ahead has stored checkpoints meanwhile, and all that we apply stays in memory until we follow one.
+        // A leader far ahead has stored checkpoints meanwhile.
         self.look_for_checkpoint().await?;
-        let (view, applied, Unlocked { bucket, master, options, .. }) =
-            (self.index.view(), self.index.applied(), &*self.volume);
-        let search = Search { bucket, epochs: view.epochs(), master, index: view.rows() };
-        let mut tail = Tail::find(&search, applied).await?;
-        self.next.iter().for_each(|next| tail.end_at(next.position().segment()));
-        if tail.end() == applied.segment() {
-            return Err(StoreError::Missing(self.volume.place().locate(view.epochs().name(tail.end()))));
+        let (tail, shadow) = (self.shadow.find_tail().await?, &mut self.shadow);
+        if tail.end() == shadow.index.applied().segment() {
+            return Err(StoreError::Missing(shadow.volume.place().locate(shadow.epochs().name(tail.end()))));
         }
-        tail.replay(bucket, &self.fs, &mut self.cx, applied, options.log.window_len).await?;
-        self.applied_through(tail.end().start());
-        Ok(())
+        shadow.apply(&tail).await.map(|()| self.mirror.applied_through(tail.end().start()))
     }
 
     async fn look_for_checkpoint(&mut self) -> Result<()> {
-        if self.next.is_none() && self.mirror.progress().indexed > self.indexed {
-            let view = View::open(&self.volume, self.mirror.epoch()).await?;
-            (self.indexed, self.next) = (view.position(), Some(view));
-            self.applied_through(self.index.applied());
+        if self.shadow.next.is_none() && self.mirror.progress().indexed > self.indexed {
+            let view = View::open(&self.shadow.volume, Some(self.mirror.epoch())).await?;
+            self.indexed = view.position();
+            self.shadow.aim_at(view);
+            self.mirror.applied_through(self.shadow.index.applied());
         }
         Ok(())
-    }
-
-    fn applied_through(&mut self, position: Position) {
-        self.index.set_applied(position);
-        self.mirror.applied_through(position);
-        if let Some(view) = self.next.take_if(|view| view.position() <= position) {
-            let state = view.state().clone();
-            self.index.switch_to(view);
-            self.fs.follow_checkpoint(&state);
-        }
     }
 }
 
