@@ -13,9 +13,12 @@
 #[macro_use]
 mod support;
 
+mod admin;
 mod answers;
+mod backups;
 mod cache;
 mod cache_faults;
+mod checkpoints;
 mod collection;
 mod collection_races;
 mod commands;
@@ -29,4 +32,5 @@ mod kit;
 mod memory;
 mod pauses;
 mod reads;
+mod replicas;
 mod startup;

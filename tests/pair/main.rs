@@ -25,6 +25,7 @@ mod libraries;
 mod marker;
 mod monitoring;
 mod mount;
+mod operating;
 mod our_client;
 mod partitions;
 mod reconnect;

@@ -123,3 +123,11 @@ pub fn side_by_side<T: std::fmt::Debug + Sync>(cases: &[T], at_once: usize, test
         }
     });
 }
+
+#[track_caller]
+pub fn assert_says(result: Result<String, String>, words: &str) {
+    assert!(
+        result.as_ref().is_err_and(|complaint| complaint.contains(words)),
+        "not refused with {words:?}: {result:?}"
+    );
+}

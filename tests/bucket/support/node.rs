@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use zf_harness::{Errno, Server, Site};
+use zf_harness::{Errno, ROOT, Server, Site};
 use zf_test_s3::{Action, Endpoint, Hold, Request};
 
 use super::{Medium, name, until};
-use crate::kit::{Mount, Op, Setup};
+use crate::kit::{Model, Mount, Op, Setup};
 
 pub struct Node {
     pub site: Site,
@@ -57,6 +57,12 @@ impl Node {
         self.start_with(command)
     }
 
+    /// `run FLAGS`
+    pub fn start_as(self, flags: &[&str]) -> Running {
+        let command = self.site.command_of(&[&["run"], flags].concat());
+        self.start_with(command)
+    }
+
     pub fn start_with(self, command: Command) -> Running {
         let server = self.site.try_start(command).unwrap_or_else(|log| panic!("the server did not start:\n{log}"));
         Running { mount: Mount::new(&server), server, node: self }
@@ -87,6 +93,18 @@ impl Running {
     pub fn kill(self) -> Node {
         self.server.kill();
         self.node
+    }
+
+    #[track_caller]
+    pub fn checkpoint(&self, verb: &str, name: &str) -> String {
+        self.node.site.ask(&["checkpoint", verb, name]).unwrap()
+    }
+
+    /// The client has caught up with `model`. Until then it may see a tree that is changing.
+    #[track_caller]
+    pub fn until_it_shows(&mut self, model: &Model, last_made: &str) {
+        until("the last change shows", || self.mount.client.walk(ROOT, last_made).is_ok());
+        self.mount.assert_tree(model);
     }
 
     /// How many passes of garbage collection have ended.

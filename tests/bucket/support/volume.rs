@@ -54,6 +54,17 @@ impl Volume {
         self.run(on, [Op::Fsync]);
     }
 
+    /// Random changes, after which no file is open and `marker` is made durable. Returns what the volume then holds.
+    pub fn churn(&mut self, on: &mut Running, count: usize, marker: &str) -> Model {
+        for _ in 0..count {
+            let op = Op::random(&mut self.rng, &self.model);
+            on.mount.mirror(&mut self.model, &op);
+        }
+        let closings: Vec<_> = (0..self.model.held_count()).rev().map(Op::Release).collect();
+        self.run(on, closings.into_iter().chain([Op::Create(marker.into()), Op::Fsync]));
+        self.model.clone()
+    }
+
     /// One run of a server that only adds files. Afterwards they are in the index.
     pub fn store(&mut self, paths: &[&str], len: usize) {
         let mut running = self.start(Setup::ROOMY);

@@ -1,7 +1,7 @@
 //! The directory that a server lives in, and its configuration.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::{env, fs};
 
 use tempfile::TempDir;
@@ -38,12 +38,14 @@ impl Site {
     pub fn configure(&self, memory_gb: f64, more: &str) -> &Self {
         let text = format!(
             "[cache]\ndir = {cache:?}\ndisk_size_gb = {disk_gb:?}\nmemory_size_gb = {memory_gb:?}\n{storage}\
-             [servers.ninep]\nunix_socket = {socket:?}\naddresses = [{address:?}]\n{sections}\n{more}\n",
+             [servers.ninep]\nunix_socket = {socket:?}\naddresses = [{address:?}]\n\
+             [servers.rpc]\nunix_socket = {rpc:?}\n{sections}\n{more}\n",
             cache = self.cache_dir(),
             disk_gb = self.disk_cache_gb,
             storage = self.storage.sections(),
             socket = self.socket(),
             address = self.address,
+            rpc = self.rpc_socket(),
             sections = self.sections,
         );
         fs::write(self.config_file(), text).expect("the configuration is written");
@@ -71,6 +73,10 @@ impl Site {
         self.path().join("9p.sock")
     }
 
+    pub fn rpc_socket(&self) -> PathBuf {
+        self.path().join("rpc.sock")
+    }
+
     /// The command that `start` runs.
     pub fn command(&self) -> Command {
         self.subcommand("run")
@@ -78,9 +84,22 @@ impl Site {
 
     /// `zerofs-fast NAME -c FILE`
     pub fn subcommand(&self, name: &str) -> Command {
+        self.command_of(&[name])
+    }
+
+    /// `zerofs-fast WORDS -c FILE`
+    pub fn command_of(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
-        command.arg(name).arg("-c").arg(self.config_file());
+        command.args(words).arg("-c").arg(self.config_file());
         self.confine(command)
+    }
+
+    /// Runs that to its end, and returns its output, or with it its complaint.
+    pub fn ask(&self, words: &[&str]) -> Result<String, String> {
+        let Output { status, stdout, stderr } = self.command_of(words).output().expect("the binary runs");
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).expect("it prints text"));
+        assert!(status.code().is_some(), "{words:?} ended with {status}: {stderr}");
+        if status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
     }
 
     /// Has `command` run in this site, without the settings that could lead it to a real account or through a proxy.

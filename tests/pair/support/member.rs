@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Output;
 use std::{fs, thread};
 
 use rustix::process::{Pid, kill_process};
@@ -195,10 +194,7 @@ impl Member {
 
     /// Runs `zerofs-fast NAME -c FILE FLAGS`, and returns its output or its complaint.
     pub fn run(&self, name: &str, flags: &[&str]) -> Result<String, String> {
-        let Output { status, stdout, stderr } = self.node.site.subcommand(name).args(flags).output().unwrap();
-        assert!(status.code().is_some(), "{name} ended with {status}");
-        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        if status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+        self.node.site.ask(&[&[name], flags].concat())
     }
 }
 

@@ -29,7 +29,7 @@ pub const SUSPICION: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// For the proxies, and for asking after a node's status.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(runtime);
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(runtime);
 
 fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
