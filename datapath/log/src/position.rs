@@ -65,7 +65,7 @@ pub struct Epoch(pub u32);
 
 impl Epoch {
     /// That of a process which only reads. No writer comes this far, and nothing is stored in it.
-    pub const READER: Self = Self((1 << 23) - 2);
+    pub const READER: Self = Self((1 << 22) - 2);
 }
 
 impl fmt::Display for Epoch {

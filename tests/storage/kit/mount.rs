@@ -58,7 +58,7 @@ impl Mount {
     }
 
     pub fn read(&mut self, target: &Target, offset: u64, count: usize) -> Result<Vec<u8>, Errno> {
-        self.step(|mount| mount.opened(target).and_then(|fid| mount.client.read(fid, offset, count as u32)))
+        self.step(|mount| mount.opened(target, open::RDONLY).and_then(|fid| mount.client.read(fid, offset, count as u32)))
     }
 
     /// The whole filesystem equals `model`.
@@ -191,7 +191,7 @@ impl Mount {
                 Request::Renameat { old_dfid, old_name, new_dfid, new_name }
             }
             Op::Write { target, offset, data } => {
-                return self.opened(target).and_then(|fid| self.client.write(fid, *offset, &data.0));
+                return self.opened(target, open::RDWR).and_then(|fid| self.client.write(fid, *offset, &data.0));
             }
             Op::Truncate { target, size } => Request::Setattr {
                 fid: self.found(target)?,
@@ -199,7 +199,7 @@ impl Mount {
             },
             Op::Zero { target, offset, len, keep_size } => {
                 let mode = if *keep_size { fallocate::PUNCH_HOLE } else { fallocate::ZERO_RANGE };
-                Request::Fallocate { fid: self.opened(target)?, offset: *offset, length: *len, mode }
+                Request::Fallocate { fid: self.opened(target, open::RDWR)?, offset: *offset, length: *len, mode }
             }
             Op::Chmod { target, mode } => Request::Setattr {
                 fid: self.found(target)?,
@@ -247,10 +247,10 @@ impl Mount {
         }
     }
 
-    fn opened(&mut self, target: &Target) -> Result<Fid, Errno> {
+    fn opened(&mut self, target: &Target, flags: u32) -> Result<Fid, Errno> {
         let fid = self.found(target)?;
         if let Target::Path(_) = target {
-            self.client.call(Request::Lopen { fid, flags: open::RDWR })?;
+            self.client.call(Request::Lopen { fid, flags })?;
         }
         Ok(fid)
     }
