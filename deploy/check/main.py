@@ -1,0 +1,147 @@
+"""Runs the manifests' pair and the units' commands with the `zerofs-fast` on PATH. `.ci/deploy` calls it."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import manifests
+import monitoring
+from confine import DEPLOY
+from manifests import PODS, PORTS
+from servers import Server, loopback_address
+
+NewServer = Callable[[str, str, str, dict[str, str]], Server]
+
+PASSWORD = "a password for these checks"
+LEADS = 'zerofs_ha_role{role="leader"} 1', "zerofs_serving 1"
+CONNECTED = 'zerofs_replication_mode{mode="connected"} 1'
+STANDALONE = (DEPLOY / "systemd/main.toml").read_text().replace("CHANGEME", PASSWORD)
+
+
+def args_of_unit(name: str) -> list[str]:
+    return str(re.findall("^ExecStart=(.*)", (DEPLOY / f"systemd/{name}@.service").read_text(), re.M)[0]).split()[1:]
+
+
+def secret(scratch: Path) -> dict[str, str]:
+    """What an operator puts in the Secret `gateway`."""
+    if not (minio := os.environ.get("TEST_MINIO_URL")):
+        return {"ZEROFS_PASSWORD": PASSWORD, "ZEROFS_URL": f"file://{scratch}/bucket"}
+    bucket, key = f"deploy-{os.urandom(6).hex()}", "minioadmin"
+    signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{key}:{key}"]
+    subprocess.run(["curl", "-qfsS", "--noproxy", "*", *signed, "-X", "PUT", f"{minio}/{bucket}"], check=True)
+    aws = {"AWS_ENDPOINT": minio, "AWS_ALLOW_HTTP": "true", "AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": key}
+    return {"ZEROFS_PASSWORD": PASSWORD, "ZEROFS_URL": f"s3://{bucket}/volume", **aws}
+
+
+def expect_io_uring(server: Server) -> None:
+    # A filter's refusal would have killed it, so a fallback is the kernel's doing.
+    if "falling back to epoll" in server.log():
+        print("this kernel refuses io_uring, so only epoll has run under the filters")
+        return
+    targets = []
+    for descriptor in Path(f"/proc/{server.pid()}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(descriptor))
+    assert "anon_inode:[io_uring]" in targets
+
+
+def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
+    """Through a switchover and a crash, and then with a replica. Returns pages of metrics."""
+    addresses, env = {pod: loopback_address() for pod in PODS}, secret(scratch)
+    nodes = []
+    for pod in PODS:
+        config = re.sub(r"gateway-\d", lambda name: addresses[name[0]], manifests.config_of(pod))
+        nodes.append(new_server(pod, addresses[pod], config, {**env, "POD_NAME": pod}))
+        nodes[-1].start(*manifests.args_of(pod))
+    for node in nodes:
+        node.expect_notice("READY=1")
+        node.await_samples(CONNECTED)
+        probed = manifests.CONTAINER["readinessProbe"]["tcpSocket"]["port"]
+        for port in probed, "admin", "metrics":
+            socket.create_connection((node.address, PORTS[port])).close()
+    first, second = nodes
+    first.await_samples(*LEADS)
+    expect_io_uring(first)
+
+    targets = ",".join(f"{node.address}:{PORTS['ninep']}" for node in nodes)
+    first.command("import", str(DEPLOY), targets)
+    first.command("switchover", "-c", str(first.config))
+    second.await_samples(*LEADS, CONNECTED)
+    first.await_samples(CONNECTED)
+    pages = [second.metrics()]
+
+    os.kill(second.pid(), signal.SIGKILL)
+    first.await_samples(*LEADS)
+    assert "taking over without a grace" in first.log(), "the witness has not reached the standby"
+    assert second.process and second.process.wait() == 128 + signal.SIGKILL
+    expect_io_uring(first)
+
+    address = loopback_address()
+    replica = new_server("replica", address, manifests.config_of(PODS[0]), {**env, "POD_NAME": "replica"})
+    replica.start(*args_of_unit("zerofs-fast-read-only"))
+    replica.expect_notice("READY=1")
+    pages.append(replica.metrics())
+    replica.stop()
+    first.stop()
+    return pages
+
+
+def run_standalone(new_server: NewServer, scratch: Path) -> list[str]:
+    """The package's example, with a limit and a quick collection so that their metrics appear."""
+    config = STANDALONE + "[filesystem]\nmax_size_gb = 1\n[gc]\nidle_interval_secs = 1\n"
+    server = new_server("standalone", loopback_address(), config, {})
+    server.start(*args_of_unit("zerofs-fast"))
+    server.expect_notice("READY=1")
+    expect_io_uring(server)
+    server.command("import", str(DEPLOY), f"unix:{server.home}/9p.sock")
+    variables = {"${CONFIG}": str(server.config), "$BACKUP_TO": f"{scratch}/backup"}
+    server.command(*(variables.get(arg, arg) for arg in args_of_unit("zerofs-fast-backup")))
+    server.await_samples("zerofs_log_stored_bytes ")
+    page = server.metrics()
+    server.stop()
+    return [page]
+
+
+def run_without_drbd(new_server: NewServer, scratch: Path) -> list[str]:
+    """A cluster's server exports the rule's metrics even if nobody tells it of any copy."""
+    cluster = f'[cluster]\nprofile = "ha-2"\nresource = "zerofs"\nstatus_socket = "{scratch}/absent"\n'
+    server = new_server("cluster", loopback_address(), STANDALONE + cluster, {})
+    server.start(*args_of_unit("zerofs-fast"))
+    server.await_samples("zerofs_replication_writes_stopped 1")
+    page = server.metrics()
+    server.stop()
+    return [page]
+
+
+def main(scratch: Path) -> None:
+    servers: list[Server] = []
+
+    def new_server(name: str, address: str, config: str, env: dict[str, str]) -> Server:
+        server = Server(scratch / name, address, config, env)
+        servers.append(server)
+        return server
+
+    try:
+        with ThreadPoolExecutor() as pool:
+            runs = [pool.submit(run, new_server, scratch) for run in (run_pair, run_standalone, run_without_drbd)]
+            manifests.check()
+            pages = [page for run in runs for page in run.result()]
+    except BaseException:
+        for server in servers:
+            print(f"--- {server.home.name}\n{server.log()}", file=sys.stderr)
+        raise
+    finally:
+        for server in servers:
+            server.kill_if_running()
+    monitoring.check(pages, scratch)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
