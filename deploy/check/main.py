@@ -1,6 +1,7 @@
 """Runs the manifests' pair and the units' commands with the `zerofs-fast` on PATH. `.ci/deploy` calls it."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -10,6 +11,8 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from socketserver import StreamRequestHandler, UnixStreamServer
+from threading import Thread
 
 import manifests
 import monitoring
@@ -66,7 +69,8 @@ def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
         probed = manifests.CONTAINER["readinessProbe"]["tcpSocket"]["port"]
         for port in probed, "admin", "metrics":
             socket.create_connection((node.address, PORTS[port])).close()
-    first, second = nodes
+    # `role` is only a hint, which a slow start can overrule.
+    first, second = sorted(nodes, key=lambda node: LEADS[0] not in node.metrics())
     first.await_samples(*LEADS)
     expect_io_uring(first)
 
@@ -77,9 +81,10 @@ def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
     first.await_samples(CONNECTED)
     pages = [second.metrics()]
 
+    earlier = len(first.log())
     os.kill(second.pid(), signal.SIGKILL)
     first.await_samples(*LEADS)
-    assert "taking over without a grace" in first.log(), "the witness has not reached the standby"
+    assert "taking over without a grace" in first.log()[earlier:], "the witness has not reached the standby"
     assert second.process and second.process.wait() == 128 + signal.SIGKILL
     expect_io_uring(first)
 
@@ -109,9 +114,19 @@ def run_standalone(new_server: NewServer, scratch: Path) -> list[str]:
     return [page]
 
 
-def run_without_drbd(new_server: NewServer, scratch: Path) -> list[str]:
-    """A cluster's server exports the rule's metrics even if nobody tells it of any copy."""
-    cluster = f'[cluster]\nprofile = "ha-2"\nresource = "zerofs"\nstatus_socket = "{scratch}/absent"\n'
+def run_on_one_copy(new_server: NewServer, scratch: Path) -> list[str]:
+    """A cluster's server, whose status socket tells it of a Primary without peers."""
+    device = {"major": os.major(scratch.stat().st_dev), "minor": os.minor(scratch.stat().st_dev)}
+    volume = {"number": 0, "device": device, "disk": "UpToDate", "peers": []}
+    report = {"copies": 1, "required": 2, "resource": {"name": "zerofs", "role": "Primary", "volumes": [volume]}}
+
+    class Answer(StreamRequestHandler):
+        def handle(self) -> None:
+            for _ in self.rfile:
+                self.wfile.write(json.dumps(report).encode() + b"\n")
+
+    Thread(target=UnixStreamServer(f"{scratch}/drbd", Answer).serve_forever, daemon=True).start()
+    cluster = f'[cluster]\nprofile = "ha-2"\nresource = "zerofs"\nstatus_socket = "{scratch}/drbd"\n'
     server = new_server("cluster", loopback_address(), STANDALONE + cluster, {})
     server.start(*args_of_unit("zerofs-fast"))
     server.await_samples("zerofs_replication_writes_stopped 1")
@@ -130,7 +145,7 @@ def main(scratch: Path) -> None:
 
     try:
         with ThreadPoolExecutor() as pool:
-            runs = [pool.submit(run, new_server, scratch) for run in (run_pair, run_standalone, run_without_drbd)]
+            runs = [pool.submit(run, new_server, scratch) for run in (run_pair, run_standalone, run_on_one_copy)]
             manifests.check()
             pages = [page for run in runs for page in run.result()]
     except BaseException:
@@ -144,4 +159,6 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    # The servers have process groups of their own, and must not outlive a check that is cancelled.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     main(Path(sys.argv[1]))

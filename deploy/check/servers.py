@@ -88,5 +88,6 @@ class Server:
     def await_samples(self, *samples: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not all(f"\n{sample}" in self.metrics() for sample in samples):
+            assert self.process and self.process.poll() is None, f"{self.home.name} has ended"
             assert time.monotonic() < deadline, f"{self.home.name} never had {samples}"
             time.sleep(0.05)
