@@ -1,5 +1,6 @@
-//! What operators can ask of a server, from its very start: metrics, readiness, status and switchover.
+//! What operators can ask of a server, from its very start: the console, metrics, readiness, status and switchover.
 
+use std::env;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,7 +10,9 @@ use anyhow::Context;
 use tokio::net::UnixListener;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use zf_admin::{ControlSocket, Copies, Latency, Measure, Positions, Role, Status, Subject, accept_each};
+use zf_admin::{
+    AdminToken, ControlSocket, Copies, Latency, Measure, Positions, Role, Status, Subject, TOKEN_VARIABLE, accept_each,
+};
 use zf_bucket::Bucket;
 use zf_config::Config;
 use zf_copies::Checker;
@@ -38,6 +41,7 @@ impl Admin {
     /// Serves the `[prometheus]` addresses. They have a thread of their own, so that a disk which hangs, as DRBD's does
     /// while a peer is fenced, cannot make a healthy node look dead.
     pub fn start(config: &Config) -> anyhow::Result<Arc<Self>> {
+        let token = AdminToken::new(&env::var_os(TOKEN_VARIABLE).unwrap_or_default())?;
         if config.metrics_addresses.is_empty() {
             return Ok(Arc::default());
         }
@@ -46,7 +50,7 @@ impl Admin {
         for &address in &config.metrics_addresses {
             let listener = Listener::bind(Endpoint::Tcp(address))?;
             tracing::info!("serving metrics on {}", listener.endpoint());
-            http.spawn(zf_admin::serve_http(zf_pair::listen_on(&listener, &http)?, admin.clone()));
+            http.spawn(zf_admin::serve_http(zf_pair::listen_on(&listener, &http)?, admin.clone(), token));
         }
         Ok(admin)
     }
@@ -120,7 +124,8 @@ pub(crate) fn refuse(reason: &'static str) -> Verdict {
 impl Subject for Admin {
     fn status(&self) -> Status {
         let status = self.subject.get().map_or_else(Status::default, |subject| subject.status());
-        Status { serving: status.serving && !self.is_stopping.load(Relaxed), ..status }
+        let store_failing = self.bucket.get().is_some_and(Bucket::is_failing);
+        Status { serving: status.serving && !self.is_stopping.load(Relaxed), store_failing, ..status }
     }
 
     fn latencies(&self) -> Vec<Latency> {

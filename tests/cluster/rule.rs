@@ -5,6 +5,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use serde_json::Value;
 use zf_copies::{CHECK_LIMIT, SourceError};
 use zf_drbd::{Device, ReadError};
 use zf_harness::{Errno, ROOT, Server};
@@ -200,7 +201,10 @@ fn a_reading_that_fails_or_tells_of_something_else_acknowledges_nothing() -> Tes
     let mut active = Active::start();
     let mut peer = active.peer();
     let mut assert_stopped = |active: &Active, reason: &str| {
-        eventually(reason, || active.http.health()["reason"].as_str().is_some_and(|said| said.contains(reason)));
+        let says = |said: &Value| said.as_str().is_some_and(|said| said.contains(reason));
+        eventually(reason, || says(&active.http.health()["reason"]) || says(&active.http.details()["error"]));
+        let public = active.http.health().to_string();
+        assert!(public.contains("stopped") && !public.contains('/'), "only the admin learns of paths: {public}");
         assert_eq!(peer.mkdir(ROOT, "refused", 0o755), Err(Errno::ROFS), "{reason}");
     };
     active.drbd.answer_with(|| Err(SourceError::Kernel(ReadError::Down { resource: "r0".into() })));

@@ -80,11 +80,21 @@ fn it_outlives_the_server_and_ends_when_the_copy_returns() -> Test {
         assert_has(&log, r#""the disk is on order\nforged line""#);
     }
 
+    let (details, console) = (active.http.details(), active.http.console());
+    assert_eq!(details["decision"]["reason"], "the disk is on order\nforged line");
+    let peers = details["peers"].as_array().unwrap();
+    let kinds: Vec<_> =
+        peers.iter().map(|peer| (peer["connection"] == "Connected", peer["is_tiebreaker"] == true)).collect();
+    assert_eq!(kinds, [(false, false), (true, true)]);
+    assert!(console["banners"][0] == "single-copy" && console["checks"]["disks"] == 2, "{console}");
+    assert!(!format!("{console}{}", active.http.health()).contains("on order"));
+
     let active = active.fail_over("peer-resyncing");
     let mut peer = active.peer();
     peer.mkdir(ROOT, "still alone", 0o755)?;
     active.enter("secondary", "stopped");
     active.enter("healthy-2", "accepted");
+    assert!(active.http.details()["decision"].is_null() && active.http.console()["next_step"].is_null());
     active.enter("peer-disconnected", "stopped");
     assert_eq!(peer.mkdir(ROOT, "refused", 0o755), Err(Errno::ROFS), "the next loss stops writes again");
     eventually("the decision is removed", || !Decision::path(&active.site.data_dir()).exists());

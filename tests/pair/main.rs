@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `minio_` | MinIO at `TEST_MINIO_URL`, with its default keys |
 //! | `library_` | A Python at `TEST_PYTHON` that has our package, as `.ci/libraries` makes one |
+//! | `browser_` | `chromium` on the path, or another build of it at `TEST_CHROMIUM` |
 //! | `long_` | Ten minutes |
 //!
 //! `STORAGE_SEEDS=100..200` runs those seeds of the long random test.
@@ -15,6 +16,7 @@
 #[allow(dead_code, unused_imports, unused_macros, reason = "the bucket tests use the rest")]
 mod bucket;
 mod claimants;
+mod console;
 mod handover;
 mod idle;
 mod import;

@@ -87,6 +87,7 @@ fn both_nodes_show_their_state_and_only_the_serving_one_is_ready() {
 
     let hold = pair.leader.node.hold(|_| true);
     until("a leader without a grant is not ready", || readiness(&pair.leader.metrics).0 == 503);
+    pair.leader.until("blames the store", |status| status.hindrance == Some(zf_admin::Hindrance::Store));
     hold.release();
     until("it is ready again", || readiness(&pair.leader.metrics).0 == 200);
 }

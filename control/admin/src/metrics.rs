@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use hdrhistogram::Histogram;
 
+use crate::token::Access;
 use crate::{Mode, Role, Status};
 
 #[rustfmt::skip]
@@ -42,6 +43,7 @@ impl Measure {
 }
 
 pub(crate) struct Metrics {
+    pub access: Access,
     pub measures: Vec<Measure>,
     pub status: Status,
     pub latencies: Vec<Latency>,
@@ -50,8 +52,8 @@ pub(crate) struct Metrics {
 impl Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (status, mut page) = (&self.status, Page(f));
-        let node = status.node_id.as_deref().map(|id| (id, 1));
-        page.labelled("node_info", "The node's name.", "node_id", node)?;
+        let node = status.node_id.as_deref().filter(|_| self.access == Access::Admin).map(|id| (id, 1));
+        page.labelled("node_info", "The node's name, for a scrape with the admin token.", "node_id", node)?;
         let roles = Role::ALL.map(|role| (role.name(), u8::from(role == status.role)));
         page.labelled("ha_role", "1 for the node's role.", "role", roles)?;
         let modes = Mode::ALL.map(|mode| (mode.name(), u8::from(Some(mode) == status.mode)));

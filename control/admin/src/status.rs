@@ -23,8 +23,24 @@ pub struct Status {
     /// How often the volume has changed leader.
     pub failovers: u64,
     pub peer: Option<Peer>,
-    /// Why the node waits or what is wrong, and the way out.
+    pub hindrance: Option<Hindrance>,
+    /// Whether some request to the bucket is being retried.
+    #[serde(default)]
+    pub store_failing: bool,
+    /// Why the node waits or what is wrong, and the way out. It may name nodes and addresses.
     pub note: Option<String>,
+}
+
+/// What keeps a pair's node from serving, and does not pass with time alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hindrance {
+    /// The volume has never had a leader, and this node is not meant to be the first.
+    NeverLed,
+    /// It may have acknowledged writes that this one lacks.
+    OtherNode,
+    /// The leader cannot read the marker.
+    Store,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +91,7 @@ pub struct Copies {
 /// What the two-copies rule has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checks {
-    /// Why, if they are.
+    /// Why, if they are, in words that anyone may read.
     pub writes_stopped: Option<String>,
     /// Those that got no reading in time.
     pub failed_checks: u64,
@@ -83,6 +99,39 @@ pub struct Checks {
     pub refused_writes: u64,
     /// Answered with EIO.
     pub unconfirmed_writes: u64,
+    /// How many copies there would be if all were well, or 0 without a reading.
+    pub disks: u8,
+    /// Those that are not connected, tiebreakers included.
+    pub absent_peers: u8,
+    pub details: DrbdDetails,
+}
+
+/// What only the admin may know of a DRBD cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrbdDetails {
+    /// Why the last check got no reading. It may name paths.
+    pub error: Option<String>,
+    pub peers: Vec<DrbdPeer>,
+    /// The single-copy decision, while it stands.
+    pub decision: Option<Decided>,
+}
+
+/// The states are in DRBD's own words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrbdPeer {
+    pub name: String,
+    pub role: String,
+    pub connection: String,
+    pub replication: String,
+    pub disk: String,
+    pub is_copy: bool,
+    pub is_tiebreaker: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decided {
+    pub made_by: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +139,15 @@ pub struct Peer {
     pub node_id: String,
     pub role: Role,
     pub silent_ms: u64,
+    /// Whether that silence is too short to raise suspicion.
+    #[serde(default)]
+    pub is_present: bool,
+}
+
+impl Status {
+    pub(crate) fn is_paired(&self) -> bool {
+        self.node_id.is_some() || self.mode.is_some() || self.peer.is_some()
+    }
 }
 
 impl Role {

@@ -17,7 +17,7 @@ impl fmt::Display for Status {
             (true, Some(ms)) => format!("yes, with {} of authority left", seconds(ms)),
             (serving, _) => yes_or_no(serving),
         };
-        let is_paired = self.node_id.is_some() || self.mode.is_some() || self.peer.is_some();
+        let is_paired = self.is_paired();
         let state = [
             ("node", self.node_id.clone()),
             ("role", Some(self.role.name().into())),
@@ -32,8 +32,10 @@ impl fmt::Display for Status {
         ];
         let width = self.positions.known().map(|(_, position)| position.to_string().len()).max().unwrap_or(0);
         let positions = self.positions.known().map(|(name, position)| (name, Some(format!("{position:>width$}"))));
+        let step = self.next_step().map_or("none".into(), |step| step.to_string());
+        let advice = [("note", self.note.clone()), ("next step", Some(step))];
 
-        for (label, value) in state.into_iter().chain(positions).chain([("note", self.note.clone())]) {
+        for (label, value) in state.into_iter().chain(positions).chain(advice) {
             if let Some(value) = value {
                 writeln!(f, "{label:<11}{}", Plain(&value))?;
             }

@@ -15,8 +15,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
-use zf_admin::{Checks, causes, utc};
-use zf_drbd::{Device, Resource};
+use zf_admin::{Checks, Decided, DrbdDetails, DrbdPeer, causes, utc};
+use zf_drbd::{Connection, Device, Peer, Resource};
 use zf_fs::Clock;
 use zf_log::{Check, Finding, Latencies, Log};
 
@@ -36,6 +36,7 @@ struct Shared {
     log: Arc<Log>,
     clock: Arc<dyn Clock>,
     data_dir: PathBuf,
+    device: Device,
     /// Checks end under this lock, so the gate learns of them in order.
     state: Mutex<State>,
     times: Latencies,
@@ -47,6 +48,9 @@ struct State {
     /// When the reading under way began.
     reading_since: Option<Duration>,
     standing: Option<Standing>,
+    /// The last reading and the last decision that was found, which only `status` looks at.
+    reading: Option<Resource>,
+    decided: Option<Decided>,
     failed_checks: u64,
     /// What was last logged of a decision that could not be read or removed.
     decision_fault: Option<String>,
@@ -68,10 +72,12 @@ impl Checker {
         source: Box<dyn Source>,
         data_dir: PathBuf,
     ) -> io::Result<Self> {
-        let rule = Rule::new(Device::holding(&data_dir)?);
-        let state = State { rule, reading_since: None, standing: None, failed_checks: 0, decision_fault: None };
+        let device = Device::holding(&data_dir)?;
+        let (rule, (reading_since, standing, reading, decided, decision_fault)) =
+            (Rule::new(device), Default::default());
+        let state = State { rule, reading_since, standing, reading, decided, failed_checks: 0, decision_fault };
         let (times, is_dropped) = Default::default();
-        let shared = Arc::new(Shared { log, clock, data_dir, state: Mutex::new(state), times, is_dropped });
+        let shared = Arc::new(Shared { log, clock, data_dir, device, state: Mutex::new(state), times, is_dropped });
         shared.clone().follow_decision().await;
 
         let [for_thread, for_watch, for_decision] = [(); 3].map(|()| shared.clone());
@@ -93,11 +99,26 @@ impl Checker {
     pub fn status(&self) -> (zf_admin::Copies, Checks) {
         let (state, denials) = (self.shared.state.lock(), self.shared.log.denials());
         let Standing { copies, obstacle } = state.standing.as_ref().expect("`start` has waited for it");
+        let volume = state.reading.as_ref().and_then(|resource| resource.volume_on(self.shared.device));
+        let peers = volume.map_or(&[][..], |volume| &volume.peers);
+        let count = |holds: fn(&&Peer) -> bool| peers.iter().filter(holds).count() as u8;
+        let (writes_stopped, error) = match obstacle {
+            // The cause may name a path.
+            Some(Obstacle::Unknown(cause)) => (Some(Obstacle::Unknown("see the log".into())), Some(cause.clone())),
+            _ => (obstacle.clone(), None),
+        };
         let checks = Checks {
-            writes_stopped: obstacle.as_ref().map(Obstacle::to_string),
+            writes_stopped: writes_stopped.as_ref().map(Obstacle::to_string),
             failed_checks: state.failed_checks,
             refused_writes: denials.refused,
             unconfirmed_writes: denials.unconfirmed,
+            disks: count(|peer| !peer.is_tiebreaker).saturating_add(volume.is_some().into()),
+            absent_peers: count(|peer| peer.connection != Connection::Connected),
+            details: DrbdDetails {
+                error,
+                peers: peers.iter().map(describe).collect(),
+                decision: copies.single_copy_until.and(state.decided.clone()),
+            },
         };
         (*copies, checks)
     }
@@ -105,6 +126,18 @@ impl Checker {
     /// How long readings have taken.
     pub fn times(&self) -> &Latencies {
         &self.shared.times
+    }
+}
+
+fn describe(peer: &Peer) -> DrbdPeer {
+    DrbdPeer {
+        name: peer.name.clone(),
+        role: peer.role.to_string(),
+        connection: peer.connection.to_string(),
+        replication: peer.replication.to_string(),
+        disk: peer.disk.to_string(),
+        is_copy: peer.is_copy(),
+        is_tiebreaker: peer.is_tiebreaker,
     }
 }
 
@@ -161,6 +194,7 @@ impl Shared {
             standing.obstacle = Some(Obstacle::Slow);
         }
         state.failed_checks += u64::from(reading.is_err());
+        state.reading = reading.ok();
         if state.standing.as_ref() != Some(&standing) {
             let (copies, required) = (standing.copies.copies, standing.copies.required);
             match &standing.obstacle {
@@ -184,6 +218,7 @@ impl Shared {
                 && let Some(Decision { until, reason, made_by, .. }) = &decision
             {
                 tracing::warn!("{made_by:?} has allowed writes to a single copy until {}: {reason:?}", utc(*until));
+                state.decided = Some(Decided { made_by: made_by.clone(), reason: reason.clone() });
             }
             let has_ended = decision.is_some() && state.rule.spent().is_some();
             drop(state);

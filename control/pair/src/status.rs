@@ -3,8 +3,8 @@
 use std::pin::Pin;
 
 use tokio::sync::oneshot;
-use zf_admin::{Copies, Latency, Mode, Peer, Positions, Role, Status, Subject};
-use zf_ha::{Moment, POLICY, Stage, Stance};
+use zf_admin::{Copies, Hindrance, Latency, Mode, Peer, Positions, Role, Status, Subject};
+use zf_ha::{Moment, Node, POLICY, Stage, Stance};
 
 use crate::state::{Followed, Leading, Shared, State};
 
@@ -22,10 +22,10 @@ impl Shared {
             node_id: report.node.0.clone(),
             role: role_of(report.stance),
             silent_ms: now.since(*heard_at).as_millis() as u64,
+            is_present: now.since(*heard_at) < POLICY.suspicion,
         });
-        let is_present = |peer: &Peer| u128::from(peer.silent_ms) < POLICY.suspicion.as_millis();
         let leads = node.stage() == Stage::Leading;
-        let has_leader = leads || peer.as_ref().is_some_and(|peer| peer.role == Role::Leader && is_present(peer));
+        let has_leader = leads || peer.as_ref().is_some_and(|peer| peer.role == Role::Leader && peer.is_present);
         let covered = if leads { node.is_connected() } else { self.is_covered(state) };
         let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
         Status {
@@ -46,6 +46,8 @@ impl Shared {
             checks: None,
             failovers: node.marker().map_or(0, |marker| marker.failovers),
             peer,
+            hindrance: hindrance(node, now),
+            store_failing: false,
             note: note(state, now),
         }
     }
@@ -84,9 +86,19 @@ fn positions(state: &State) -> Positions {
     }
 }
 
+fn hindrance(node: &Node, now: Moment) -> Option<Hindrance> {
+    if node.stage() == Stage::Leading && node.authority().is_some_and(|until| until <= now) {
+        return Some(Hindrance::Store);
+    }
+    node.hindrance().map(|hindrance| match hindrance {
+        zf_ha::Hindrance::NotFirst => Hindrance::NeverLed,
+        zf_ha::Hindrance::NeedsLeader(_) | zf_ha::Hindrance::NeedsStandby => Hindrance::OtherNode,
+    })
+}
+
 fn note(State { node, peer_trouble, .. }: &State, now: Moment) -> Option<String> {
     match node.stage() {
-        Stage::Leading if node.authority().is_some_and(|until| until <= now) => {
+        _ if hindrance(node, now) == Some(Hindrance::Store) => {
             Some("the marker cannot be read, so nobody is served; that ends by itself when the store answers".into())
         }
         Stage::Claiming { until } => Some(format!("the last leader's grace ends in {:.1?}", until.since(now))),

@@ -4,10 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::Value;
+use zf_admin::TOKEN_VARIABLE;
 use zf_harness::{Server, Site};
 
 use super::{BINARY, Drbd, eventually};
 use crate::peer::Peer;
+
+const ADMIN_TOKEN: &str = "the-admin-token-of-the-tests";
 
 pub struct Active {
     pub server: Server,
@@ -35,7 +38,9 @@ impl Active {
     }
 
     pub fn start_in(site: Site, drbd: Drbd) -> Self {
-        let server = site.start();
+        let mut command = site.command();
+        command.env(TOKEN_VARIABLE, ADMIN_TOKEN);
+        let server = site.try_start(command).unwrap();
         let log = server.log();
         let address = log.lines().find_map(|line| line.split_once("serving metrics on ")).unwrap().1;
         Self { http: Http(address.into()), server, drbd, site }
@@ -70,22 +75,32 @@ impl Active {
 
 impl Http {
     /// The answer must be 200, whatever has become of the copies.
-    fn get(&self, path: &str) -> String {
+    fn get(&self, path: &str, headers: &str) -> String {
         let (mut socket, mut response) = (TcpStream::connect(&self.0).unwrap(), String::new());
-        write!(socket, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{headers}\r\n").unwrap();
         socket.read_to_string(&mut response).unwrap();
         assert!(response.starts_with("HTTP/1.1 200"), "{response}");
         response.split_once("\r\n\r\n").unwrap().1.into()
     }
 
     pub fn health(&self) -> Value {
-        serde_json::from_str(&self.get("/health/ready")).unwrap()
+        serde_json::from_str(&self.get("/health/ready", "")).unwrap()
+    }
+
+    /// What `/health/ready` adds for the admin.
+    pub fn details(&self) -> Value {
+        let body = self.get("/health/ready", &format!("Authorization: Bearer {ADMIN_TOKEN}\r\n"));
+        serde_json::from_str::<Value>(&body).unwrap()["details"]["drbd"].take()
+    }
+
+    pub fn console(&self) -> Value {
+        serde_json::from_str(&self.get("/console/state", "")).unwrap()
     }
 
     /// Without its `zerofs_`.
     #[track_caller]
     pub fn metric(&self, name: &str) -> u64 {
-        let (page, prefix) = (self.get("/metrics"), format!("zerofs_{name} "));
+        let (page, prefix) = (self.get("/metrics", ""), format!("zerofs_{name} "));
         page.lines().find_map(|line| line.strip_prefix(&prefix)).expect(name).parse().unwrap()
     }
 

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::{fs, thread};
 
 use rustix::process::{Pid, kill_process};
-use zf_admin::{Status, ask_status};
+use zf_admin::{Hindrance, Status, TOKEN_VARIABLE, ask_status};
 use zf_config::Config;
 use zf_harness::{Client, Server, Signal};
 use zf_wire::{Dialect, Request};
 
 use super::network::Proxy;
-use super::{Port, RUNTIME, until};
+use super::{ADMIN_TOKEN, Port, RUNTIME, until};
 use crate::bucket::{Medium, Node};
 use crate::kit::{Mount, Setup};
 
@@ -66,7 +66,9 @@ impl Member {
     /// Does not wait for anything.
     pub fn start(&mut self) {
         assert!(self.server.is_none(), "{} runs already", self.id);
-        self.server = Some(self.node.site.spawn(self.node.site.command()).at(&self.address()));
+        let mut command = self.node.site.command();
+        command.env(TOKEN_VARIABLE, ADMIN_TOKEN);
+        self.server = Some(self.node.site.spawn(command).at(&self.address()));
     }
 
     pub fn server(&self) -> &Server {
@@ -170,6 +172,7 @@ impl Member {
     #[track_caller]
     pub fn until_hindered(&mut self) {
         self.until("is hindered", |status| status.note.as_ref().is_some_and(|note| note.contains("force_recovery")));
+        assert_eq!(self.status().hindrance, Some(Hindrance::OtherNode));
         assert!(!self.status().serving && !self.admits_clients());
     }
 

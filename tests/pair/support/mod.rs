@@ -1,5 +1,6 @@
 //! What the tests share: a pair, the network between its nodes, and clients that keep it busy.
 
+mod browser;
 mod load;
 mod member;
 mod network;
@@ -13,6 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 use zf_harness::{Client, Errno, ROOT};
 use zf_test_s3::{Method, Request};
 
+pub use browser::{Browser, Tab};
 pub use load::Load;
 pub use member::Member;
 pub use network::{Port, Way};
@@ -20,6 +22,8 @@ pub use pair::{InFlight, Pair};
 
 use crate::bucket::name;
 
+/// Every member has it.
+pub const ADMIN_TOKEN: &str = "the-admin-token-of-the-tests";
 pub const MARKER: &str = ".zerofs_ha_leader";
 /// What a claimant waits for a leader that might be alive. Tests state the policy again, so that they notice a change.
 pub const GRACE: Duration = Duration::from_secs(9);

@@ -1,5 +1,6 @@
-//! `/metrics` and `/health/ready`.
+//! The console's files and state, `/metrics` and `/health/ready`.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +10,20 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
-use zf_admin::{Latency, Status, serve_http};
+use zf_admin::{AdminToken, Decided, DrbdDetails, DrbdPeer, Latency, Status, TokenError, serve_http};
 
-use crate::support::{Node, leader};
+use crate::support::{Node, active, leader};
+
+const TOKEN: &str = "0123456789abcdef";
 
 async fn start(node: Arc<Node>) -> SocketAddr {
+    start_with(node, TOKEN).await
+}
+
+async fn start_with(node: Arc<Node>, token: &str) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(serve_http(listener, node));
+    tokio::spawn(serve_http(listener, node, AdminToken::new(token.as_ref()).unwrap()));
     address
 }
 
@@ -33,6 +40,10 @@ async fn send(address: SocketAddr, request: &str) -> (String, String) {
 
 async fn get(node: Arc<Node>, path: &str) -> (String, String) {
     send(start(node).await, &format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n")).await
+}
+
+async fn get_as(address: SocketAddr, path: &str, authorization: &str) -> (String, String) {
+    send(address, &format!("GET {path} HTTP/1.1\r\nAuthorization: {authorization}\r\n\r\n")).await
 }
 
 #[track_caller]
@@ -102,7 +113,7 @@ async fn histograms_are_cumulative_and_in_seconds() {
 #[tokio::test]
 async fn a_node_id_stays_text() {
     let status = Status { node_id: Some("<b>\"} 2\n\\".into()), ..leader() };
-    let (head, page) = get(Node::with(status), "/metrics").await;
+    let (head, page) = get_as(start(Node::with(status)).await, "/metrics", &format!("Bearer {TOKEN}")).await;
     assert!(head.contains("x-content-type-options: nosniff"), "{head}");
     assert_has(&page, &[r#"node_info{node_id="<b>\"} 2\n\\"} 1"#]);
 }
@@ -118,12 +129,83 @@ async fn only_a_serving_node_is_ready() {
     }
 }
 
+/// Every text that may name a node, a path or a person.
+fn secretive() -> Status {
+    let secret = |what| format!("secret {what}");
+    let mut status =
+        Status { node_id: Some(secret("name")), note: Some(secret("note")), peer: leader().peer, ..active() };
+    status.peer.as_mut().unwrap().node_id = secret("peer");
+    status.checks.as_mut().unwrap().details = DrbdDetails {
+        error: Some(secret("path")),
+        peers: vec![DrbdPeer { name: secret("host"), disk: secret("state"), ..DrbdPeer::default() }],
+        decision: Some(Decided { made_by: secret("author"), reason: secret("reason") }),
+    };
+    status
+}
+
+#[tokio::test]
+async fn details_need_the_whole_token() {
+    let address = start(Node::with(secretive())).await;
+    let near_misses =
+        [&TOKEN[..15], &format!("{TOKEN}0"), &TOKEN.to_uppercase(), ""].map(|token| format!("Bearer {token}"));
+    for (path, secrets) in [("/console/state", 8), ("/health/ready", 8), ("/metrics", 1)] {
+        for scheme in ["Bearer", "bearer"] {
+            let (_, body) = get_as(address, path, &format!("{scheme} {TOKEN}")).await;
+            assert_eq!(body.matches("secret").count(), secrets, "{body}");
+        }
+        for shown in near_misses.iter().chain(&[format!("Basic {TOKEN}"), TOKEN.into(), "Bearer é".into()]) {
+            let (head, body) = get_as(address, &format!("{path}?token={TOKEN}"), shown).await;
+            assert!(head.starts_with("HTTP/1.1 200") && !body.contains("secret"), "{shown}: {head}\n{body}");
+        }
+        assert!(!get(Node::with(secretive()), path).await.1.contains("secret"));
+    }
+}
+
+#[tokio::test]
+async fn without_a_token_nobody_gets_details() {
+    let address = start_with(Node::with(secretive()), "").await;
+    for shown in ["Bearer ", &format!("Bearer {TOKEN}")] {
+        let (_, body) = get_as(address, "/console/state", shown).await;
+        assert!(body.contains(r#""access":"disabled""#) && !body.contains("secret"), "{body}");
+    }
+}
+
+#[test]
+fn a_token_is_long_and_fits_a_header() {
+    let refusal = |token: &str| AdminToken::new(token.as_ref()).err();
+    assert_eq!(refusal(&TOKEN[..15]), Some(TokenError::Short(15)));
+    for end in ["\n", " x", "é"] {
+        assert_eq!(refusal(&format!("{TOKEN}{end}")), Some(TokenError::Unsendable));
+    }
+}
+
+#[tokio::test]
+async fn the_console_may_reach_only_its_server() {
+    let (head, page) = get(Arc::default(), "/").await;
+    assert!(head.contains("text/html") && head.contains("content-security-policy: default-src 'none';"), "{head}");
+    assert!(!head.contains("unsafe") && page.contains("console/main.js") && !page.contains("//"), "{head}\n{page}");
+}
+
+#[tokio::test]
+async fn the_console_gets_few_and_close_latencies() {
+    let mut micros = Histogram::new(3).unwrap();
+    (0..100_000).for_each(|value| micros.record(value).unwrap());
+    let latencies = vec![Latency { name: "a", help: "", micros }];
+    let (_, body) = get(Arc::new(Node { latencies, ..Node::default() }), "/console/state").await;
+    let state: Value = serde_json::from_str(&body).unwrap();
+    let counts: BTreeMap<u64, u64> = serde_json::from_value(state["latencies"]["a"].clone()).unwrap();
+    assert!(counts.len() < 250, "{counts:?}");
+    let values = counts.iter().flat_map(|(&value, &count)| (0..count).map(move |_| value));
+    assert_eq!(values.zip(0..).filter(|&(rounded, exact)| rounded.abs_diff(exact) <= exact / 32).count(), 100_000);
+}
+
 #[tokio::test]
 async fn other_requests() {
     let address = start(Node::with(leader())).await;
     let oversized = format!("GET /metrics HTTP/1.1\r\nCookie: {}\r\n\r\n", "a".repeat(40_000));
     for (request, code) in [
-        ("GET / HTTP/1.1\r\n\r\n", " 404 "),
+        ("GET /console/../Cargo.toml HTTP/1.1\r\n\r\n", " 404 "),
+        ("POST / HTTP/1.1\r\n\r\n", " 405 "),
         ("POST /metrics HTTP/1.1\r\n\r\n", " 405 "),
         ("not http at all\r\n\r\n", " 400 "),
         (&oversized, " 431 "),

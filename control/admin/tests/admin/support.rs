@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use zf_admin::{Copies, Latency, Mode, Peer, Positions, Role, Status, Subject};
+use zf_admin::{Checks, Copies, Latency, Mode, Peer, Positions, Role, Status, Subject};
 
 #[derive(Default)]
 pub struct Node {
@@ -56,7 +56,19 @@ pub fn leader() -> Status {
         replication: Copies { copies: 2, required: 1, single_copy_until: None },
         checks: None,
         failovers: 3,
-        peer: Some(Peer { node_id: "node-b".into(), role: Role::Standby, silent_ms: 100 }),
+        peer: Some(Peer { node_id: "node-b".into(), role: Role::Standby, silent_ms: 100, is_present: true }),
+        hindrance: None,
+        store_failing: false,
         note: None,
+    }
+}
+
+pub fn active() -> Status {
+    Status {
+        role: Role::Active,
+        serving: true,
+        replication: Copies { copies: 2, required: 2, single_copy_until: None },
+        checks: Some(Checks { disks: 2, ..Checks::default() }),
+        ..Status::default()
     }
 }

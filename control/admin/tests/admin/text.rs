@@ -21,13 +21,20 @@ head       1200
 accepted   1100
 durable      90
 indexed       0
+next step  none
 ";
     assert_eq!(leader().to_string(), expected);
 }
 
 #[test]
 fn what_is_not_known_is_left_out() {
-    assert_eq!(Status::default().to_string(), "role       starting\nserving    no\ncopies     0 (0 required)\n");
+    let expected = "\
+role       starting
+serving    no
+copies     0 (0 required)
+next step  Wait: this node is starting. If that lasts, read its log: `journalctl -u zerofs-fast -e`
+";
+    assert_eq!(Status::default().to_string(), expected);
 }
 
 #[test]
