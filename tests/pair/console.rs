@@ -63,6 +63,7 @@ fn browser_follows_a_pair_through_a_failover() {
     first.submit("#token", ADMIN_TOKEN);
     first.until_says("#nodes", &[&format!("{FIRST} Leader"), &format!("{SECOND} Standby")]);
     assert_no_markup(&first);
+    assert!(first.text("header").ends_with("Hide details") && !first.text("header").contains("Show"));
     assert_eq!(first.eval("location.pathname + location.search + location.hash + localStorage.length"), "/0");
 
     // A frozen node takes connections, so only the page's own deadline can notice it.

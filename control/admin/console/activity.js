@@ -51,8 +51,8 @@ function cache({ cache_hits_total: hits, cache_misses_total: misses }, rates) {
   return [
     bar([hits], hits + misses),
     facts({
-      "Hit rate now": share(rates.cache_hits_total, rates.cache_misses_total),
       "Hit rate since the start": share(hits, misses),
+      "Hit rate now": share(rates.cache_hits_total, rates.cache_misses_total),
       "Hits": count(hits),
       "Misses": count(misses),
     }),
@@ -67,7 +67,10 @@ function collection(measures) {
   const work = passes > 0 ? `${deleted} in ${passes} ${passes === 1 ? "pass" : "passes"}` : deleted;
   return [
     bar(parts, measures.log_stored_bytes),
-    facts({ "Live": live, "Held by checkpoints": held, "Garbage": garbage, "Deleted": passes === 0 ? "No pass yet" : work }, 3),
+    facts(
+      { "Live": live, "Held by checkpoints": held, "Garbage": garbage, "Deleted": passes === 0 ? "No pass yet" : work },
+      3,
+    ),
   ];
 }
 

@@ -27,8 +27,12 @@ export class Chart {
     const { intervals, current } = history;
     const values = Object.values(series).flatMap((pick) => intervals.map(pick).filter(Number.isFinite));
     const top = roundUp(Math.max(2, ...values), this.#base);
-    const span = Math.min(WINDOW_MS, MIN_SPAN_MS * Math.max(1, Math.ceil((now - (intervals[0]?.to ?? now)) / MIN_SPAN_MS)));
-    const place = (at, value) => `${(SIZE * (1 - (now - at) / span)).toFixed(2)} ${(SIZE * (1 - value / top)).toFixed(2)}`;
+    const span = Math.min(
+      WINDOW_MS,
+      MIN_SPAN_MS * Math.max(1, Math.ceil((now - (intervals[0]?.to ?? now)) / MIN_SPAN_MS)),
+    );
+    const place = (at, value) =>
+      `${(SIZE * (1 - (now - at) / span)).toFixed(2)} ${(SIZE * (1 - value / top)).toFixed(2)}`;
 
     const drawing = shape("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none" });
     drawing.append(shape("path", { class: "grid", d: `M0 0H${SIZE}M0 ${SIZE / 2}H${SIZE}M0 ${SIZE}H${SIZE}` }));
@@ -47,11 +51,13 @@ export class Chart {
 /** The line breaks wherever a value is missing. A lone value is a line of no length, which its round caps make a dot. */
 function path(intervals, pick, place) {
   let end = null;
-  const steps = intervals.filter((interval) => Number.isFinite(pick(interval))).map((interval) => {
-    const [joins, point] = [interval.from === end, place(interval.to, pick(interval))];
-    end = interval.to;
-    return joins ? `L${point}` : `M${point}h0`;
-  });
+  const steps = intervals
+    .filter((interval) => Number.isFinite(pick(interval)))
+    .map((interval) => {
+      const [joins, point] = [interval.from === end, place(interval.to, pick(interval))];
+      end = interval.to;
+      return joins ? `L${point}` : `M${point}h0`;
+    });
   return steps.join("");
 }
 

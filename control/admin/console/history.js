@@ -28,7 +28,8 @@ export class History {
 /** Null across a restart, which sets the totals back. */
 function between(before, after) {
   const ms = after.uptime_ms - before.uptime_ms;
-  if (ms <= 0 || ms > MAX_INTERVAL_MS || after.measures.total_operations < before.measures.total_operations) return null;
+  if (ms <= 0 || ms > MAX_INTERVAL_MS || after.measures.total_operations < before.measures.total_operations)
+    return null;
   return {
     rates: mapValues(after.measures, (total, name) => ((total - before.measures[name]) * 1000) / ms),
     latencies: mapValues(after.latencies, (counts, name) => percentiles(before.latencies[name] ?? {}, counts)),

@@ -28,7 +28,10 @@ async function ask(signal) {
   const token = sessionStorage.getItem(TOKEN_KEY);
   // A header cannot hold every character. No real token has the others, so the server refuses what is left.
   const headers = token ? { Authorization: `Bearer ${token.replace(/[^!-~]/g, " ? ")}` } : {};
-  const response = await fetch("console/state", { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+  const response = await fetch("console/state", {
+    headers,
+    signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]),
+  });
   if (!response.ok) throw new Error(`the answer was ${response.status}`);
   return response.json();
 }
@@ -55,7 +58,7 @@ function accept(answer) {
   if (state) showOverview(state);
   else showSilence();
   showActivity(state, history, Date.now());
-  showAccess(state?.access);
+  if (state) showAccess(state.access);
 
   if (state) answeredAt = new Date();
   const last = answeredAt && `Last answer at ${answeredAt.toLocaleTimeString()}`;
@@ -64,7 +67,7 @@ function accept(answer) {
 
 function showAccess(access) {
   byId("unlock").hidden = access !== "anonymous" && access !== "refused";
-  byId("lock").hidden = !byId("unlock").hidden || !sessionStorage.getItem(TOKEN_KEY);
+  byId("lock").hidden = access !== "admin";
   byId("token").ariaInvalid = String(access === "refused");
   byId("access").className = access === "refused" ? "mark bad" : "faint";
   show("access", ACCESS[access]);

@@ -14,7 +14,8 @@ const BANNERS = {
     "warn",
     "Running on a single copy",
     `An operator has allowed this until ${date(replication.single_copy_until)}. Losing this disk loses what is written meanwhile.`,
-    details?.drbd.decision && element("span.quote", `${details.drbd.decision.made_by}: ${details.drbd.decision.reason}`),
+    details?.drbd.decision &&
+      element("span.quote", `${details.drbd.decision.made_by}: ${details.drbd.decision.reason}`),
   ],
   "solo": () => ["warn", "Solo", "No standby can take over. Losing the leader loses what was not fsynced."],
 };
@@ -49,7 +50,8 @@ export function showOverview(state) {
 
 /** Nothing that the node said earlier stays, since none of it need be true any more. */
 export function showSilence() {
-  const text = "Check that this node runs and can be reached. If it has a peer, open the console there. On this node, run:";
+  const text =
+    "Check that this node runs and can be reached. If it has a peer, open the console there. On this node, run:";
   showHealth("bad", "No answer");
   show("banners", banner("bad", "This node does not answer", "Its state is unknown. The page keeps trying."));
   show("tiles", ...Object.keys(TILES).map((label) => tile(label, "unknown", "Unknown", "No answer")));
@@ -68,7 +70,12 @@ const banner = (level, title, text, more) =>
   element(`div.banner.${level}`, element(`strong.mark.${level}`, title), element("span", text), more);
 
 const tile = (label, level, value, hint) =>
-  element("div.card", element("h2", label), element(`p.value.mark.${level}`, element("span", value)), element("p.faint", hint));
+  element(
+    "div.card",
+    element("h2", label),
+    element(`p.value.mark.${level}`, element("span", value)),
+    element("p.faint", hint),
+  );
 
 const node = (level, name, role, state) =>
   element(`li.${level}`, element("strong", name), element(`span.mark.${level}`, role), element("span.faint", state));
@@ -76,7 +83,10 @@ const node = (level, name, role, state) =>
 const advice = ({ text, command }) => [element("p", text), element("pre", element("code", command))];
 
 function serving({ serving, writes, details, epoch, failovers, is_paired }) {
-  const history = [epoch !== null && `Epoch ${epoch}`, is_paired && `${failovers} failover${failovers === 1 ? "" : "s"}`];
+  const history = [
+    epoch !== null && `Epoch ${epoch}`,
+    is_paired && `${failovers} failover${failovers === 1 ? "" : "s"}`,
+  ];
   const hint = history.filter(Boolean).join(" · ");
   if (serving) return ["good", details?.node_id ?? "This node", hint];
   if (writes === "at-leader") return ["good", details?.peer.node_id ?? "The other node", hint];
@@ -92,7 +102,9 @@ function copies({ replication: { copies, required, single_copy_until }, ...state
 }
 
 function mode({ mode, role }) {
-  return MODES[mode ?? role] ?? ["unknown", "Unknown", role === "starting" ? "This node is starting" : "No leader is heard"];
+  return (
+    MODES[mode ?? role] ?? ["unknown", "Unknown", role === "starting" ? "This node is starting" : "No leader is heard"]
+  );
 }
 
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -101,7 +113,8 @@ function ownNode({ role, serving, writes, mode, details }) {
   const name = details?.node_id ?? "This node";
   const prefix = details?.node_id ? "This node · " : "";
   const say = (level, words) => node(level, name, capital(role), capital(prefix + words));
-  if (serving) return say("good", writes === "accepted" ? "serves clients" : "serves reads");
+  if (serving && writes === "stopped") return say("warn", "serves only reads");
+  if (serving) return say("good", "serves clients");
   if (writes !== "at-leader") return say("bad", "serves nobody");
   return mode === "connected" ? say("good", "ready to take over") : say("warn", "catching up");
 }
@@ -130,6 +143,6 @@ function partner({ details, mode, writes }) {
 function drbdPeer({ name, role, connection, replication, disk, is_copy, is_tiebreaker }) {
   const kind = is_tiebreaker ? "Tiebreaker" : is_copy ? "A copy" : "No copy";
   if (connection !== "Connected") return node("bad", name, "Not connected", `${kind} · ${connection}`);
-  if (is_tiebreaker) return node("good", name, kind, "Connected, with no disk");
-  return node(is_copy ? "good" : "warn", name, kind, `${role} · ${disk} · ${replication}`);
+  if (is_tiebreaker) return node("good", name, kind, "Has no disk");
+  return node(is_copy ? "good" : "warn", name, kind, `${role}, ${disk}, ${replication}`);
 }

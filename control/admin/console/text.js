@@ -38,7 +38,11 @@ export const percent = (share) => scaled(100 * share, 1, [" %"]);
 export const perSecond = (format) => (value) => (Number.isFinite(value) ? `${format(value)}/s` : UNKNOWN);
 
 export function duration(ms) {
-  const [size, unit] = [[864e5, "d"], [36e5, "h"], [6e4, "min"]].find(([size]) => ms >= 2 * size) ?? [1e3, "s"];
+  const [size, unit] = [
+    [864e5, "d"],
+    [36e5, "h"],
+    [6e4, "min"],
+  ].find(([size]) => ms >= 2 * size) ?? [1e3, "s"];
   return `${Math.floor(ms / size)} ${unit}`;
 }
 
