@@ -1,6 +1,7 @@
 //! A 9P load generator that verifies what it reads. `docs/benchmarking.md` is its manual.
 
 mod bucket;
+mod checkpoints;
 mod client;
 mod compare;
 mod copies;
@@ -104,6 +105,16 @@ enum Command {
         memory_size_gb: f64,
         #[command(flatten)]
         settings: mount::Settings,
+    },
+    /// Measure checkpoints, backups, a restore and, with --minio, how far a replica is behind
+    #[command(mut_arg("ours", |arg| arg.required(true)))]
+    #[command(mut_arg("diod", |arg| arg.hide(true).conflicts_with("ours")))]
+    #[command(mut_arg("zerofs", |arg| arg.hide(true).conflicts_with("ours")))]
+    Checkpoints {
+        #[command(flatten)]
+        programs: Programs,
+        #[command(flatten)]
+        settings: checkpoints::Settings,
     },
     /// Measure what the count of copies costs a write, on a DRBD Primary
     Copies(copies::Settings),
@@ -247,6 +258,7 @@ fn main() -> Result<()> {
         Command::Mount { programs, memory_size_gb, settings } => {
             settings.run(&programs.servers(memory_size_gb, settings.pair, None))
         }
+        Command::Checkpoints { programs, settings } => settings.run(&programs.servers(0.25, false, None)),
         Command::Copies(settings) => settings.run(),
         Command::Failover { programs, settings } => {
             let delay = Duration::from_millis(settings.store_ms);

@@ -49,7 +49,7 @@ impl Node {
             Flavor::Zerofs { memory_size_gb } => {
                 let common = zerofs_config(&cache, &data, store, &address, memory_size_gb) + &launch.more_config;
                 fs::write(&config, common + &replication.as_ref().map(Replication::section).unwrap_or_default())?;
-                (zerofs_command(&launch.program, "run", &config), String::new())
+                (zerofs_command(&launch.program, &["run"], &config), String::new())
             }
             Flavor::Diod => {
                 let mut command = Command::new(&launch.program);
@@ -86,11 +86,26 @@ impl Node {
 
     /// Has this leader hand over to its standby. Returns once that serves.
     pub fn switch_over(&mut self) -> Result<()> {
-        let output = zerofs_command(&self.program, "switchover", &self.config).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "switchover ended with {}: {}", output.status, complaint.trim());
+        self.ask(&["switchover"])?;
         self.old_log_len += self.log()?.len();
         Ok(())
+    }
+
+    /// Runs a command with this node's configuration.
+    pub fn ask(&self, words: &[&str]) -> Result<()> {
+        let output = zerofs_command(&self.program, words, &self.config).output()?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} ended with {}: {}", words[0], output.status, complaint.trim());
+        Ok(())
+    }
+
+    /// Returns once it serves.
+    pub fn spawn_replica(&self) -> Result<(Daemon, Endpoint)> {
+        let address = free_address()?.to_string();
+        let command = zerofs_command(&self.program, &["run", "--read-only", "--listen", &address], &self.config);
+        let mut daemon = Daemon::spawn(command, self.config.with_file_name("replica.log"))?;
+        let endpoint = Endpoint { address: Address::Tcp(address), ..self.endpoint() };
+        daemon.await_ready(|| Client::connect(&endpoint, 1).map(drop)).map(|()| (daemon, endpoint))
     }
 
     /// What it has logged since it last started or handed over.
@@ -114,9 +129,9 @@ peers = ["{peer}"]
     }
 }
 
-fn zerofs_command(program: &Path, subcommand: &str, config: &Path) -> Command {
+fn zerofs_command(program: &Path, words: &[&str], config: &Path) -> Command {
     let mut command = Command::new(program);
-    command.args([subcommand, "-c"]).arg(config);
+    command.args(words).arg("-c").arg(config);
     // Nothing in the environment may lead the server to another store, or to ours by another way.
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
         command.env_remove(name);
