@@ -185,5 +185,5 @@ fn announce(config: &Config, listeners: &[Listener]) {
 
 /// It does nothing unless systemd has asked for it.
 pub(crate) fn tell_systemd(state: NotifyState<'_>) {
-    sd_notify::notify(false, &[state]).unwrap_or_else(|error| tracing::warn!("cannot notify systemd: {error}"));
+    sd_notify::notify(&[state]).unwrap_or_else(|error| tracing::warn!("cannot notify systemd: {error}"));
 }

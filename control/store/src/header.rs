@@ -45,8 +45,9 @@ impl Header {
         };
         let cipher = header.cipher(password).expect("our own parameters are valid");
         header.wrapped_key = cipher.encrypt(&Nonce::default(), &key.0[..]).expect("GCM takes a key as its message");
-        let prefix = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
-        postcard::to_extend(&header, prefix).expect("a header serialises")
+        let mut bytes = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
+        zf_log::encode_into(&header, &mut bytes);
+        bytes
     }
 
     pub fn parse(bytes: &[u8], place: &Place) -> Result<Self> {

@@ -34,7 +34,7 @@ impl BitOr for Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
     pub uid: u32,
-    pub groups: SmallVec<[u32; 2]>,
+    pub groups: SmallVec<u32, 2>,
     /// Whether the user is in no group beyond `groups`. Most clients cannot say, and check groups on their side.
     pub groups_complete: bool,
 }

@@ -12,7 +12,7 @@ pub const MAX_NAME_LEN: usize = 255;
 
 /// Up to 255 bytes, not necessarily UTF-8. Most names fit inline and so cost no allocation.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name(SmallVec<[u8; 24]>);
+pub struct Name(SmallVec<u8, 24>);
 
 impl Name {
     /// A name that a directory entry may have.
@@ -20,14 +20,14 @@ impl Name {
         require(bytes.len() <= MAX_NAME_LEN, Errno::NAMETOOLONG)?;
         let special = matches!(bytes, b"" | b"." | b"..") || bytes.iter().any(|byte| matches!(byte, b'/' | 0));
         require(!special, Errno::INVAL)?;
-        Ok(Self(SmallVec::from_slice(bytes)))
+        Ok(Self(SmallVec::from_slice_copy(bytes)))
     }
 
     /// A name that an extended attribute may have.
     pub fn xattr(bytes: &[u8]) -> Result<Self> {
         require((1..=MAX_NAME_LEN).contains(&bytes.len()), Errno::RANGE)?;
         require(!bytes.contains(&0), Errno::INVAL)?;
-        Ok(Self(SmallVec::from_slice(bytes)))
+        Ok(Self(SmallVec::from_slice_copy(bytes)))
     }
 
     pub(crate) fn heap_len(&self) -> usize {
@@ -58,6 +58,6 @@ impl Serialize for Name {
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(|bytes| Self(SmallVec::from_slice(bytes)))
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(SmallVec::from_slice_copy(bytes)))
     }
 }

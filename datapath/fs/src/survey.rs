@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use zf_log::FrameRef;
+use zf_log::{DecodeError, FrameRef};
 
 use crate::attrs::InodeId;
 use crate::filesystem::Usage;
@@ -31,7 +31,7 @@ pub fn survey(
     value: &[u8],
     usage: &mut Usage,
     mut visit: impl FnMut(Leaf<'_>),
-) -> Result<(), postcard::Error> {
+) -> Result<(), DecodeError> {
     let mut visit_node = |ino, node: &Node<Extents>| match node {
         Node::Leaf(entries) if !node.is_empty() => visit(Leaf { ino: InodeId(ino), entries }),
         _ => {}

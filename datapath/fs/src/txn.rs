@@ -20,7 +20,7 @@ use crate::tally::Count;
 pub struct Txn<'a> {
     pub(crate) fs: &'a Filesystem,
     pub(crate) cx: &'a mut Context,
-    held: SmallVec<[(ShardNo, MutexGuard<'a, Shard>); 4]>,
+    held: SmallVec<(ShardNo, MutexGuard<'a, Shard>), 4>,
     contended: Option<ShardNo>,
     /// Bytes that the changes add to files, for the quota.
     pub(crate) growth: u64,
@@ -61,7 +61,7 @@ impl<'a> Txn<'a> {
                 }
                 return result;
             };
-            let mut shards: SmallVec<[ShardNo; 8]> = txn.held.iter().map(|(shard, _)| *shard).collect();
+            let mut shards: SmallVec<ShardNo, 8> = txn.held.iter().map(|(shard, _)| *shard).collect();
             shards.push(contended);
             shards.sort_unstable();
             txn.start_fills();

@@ -13,7 +13,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::encode::encode_into;
+use crate::encode::{DecodeError, encode_into};
 use crate::keys::{Counter, MasterKey, Purpose, Salt, TAG_LEN};
 
 const LENGTHS_LEN: usize = 8;
@@ -27,7 +27,7 @@ pub enum ChannelError {
     #[error("a message was damaged on its way, or does not come from a node with this volume's key")]
     NotAuthentic,
     #[error("a message is not the one that was due")]
-    Unexpected(#[source] postcard::Error),
+    Unexpected(#[source] DecodeError),
 }
 
 /// Which end of a connection this is.

@@ -1,7 +1,13 @@
 //! Encoding with postcard, into a buffer that is reused.
 
+use std::convert::Infallible;
+
 use postcard::ser_flavors::Flavor;
+use postcard::{DeserializerError, UnexpectedEnd};
 use serde::Serialize;
+
+/// Why bytes do not decode.
+pub type DecodeError = DeserializerError<UnexpectedEnd, Infallible>;
 
 /// Appends the encoding of `value` to `out`.
 #[inline]
@@ -13,16 +19,18 @@ struct Append<'a>(&'a mut Vec<u8>);
 
 impl Flavor for Append<'_> {
     type Output = ();
+    type PushError = Infallible;
+    type FinalizeError = Infallible;
 
     #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+    fn try_push(&mut self, byte: u8) -> Result<(), Infallible> {
         self.0.push(byte);
         Ok(())
     }
 
     /// Nearly every call is for one integer of a few bytes, where calling memcpy cost a tenth of a rename.
     #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+    fn try_extend(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
         if bytes.len() <= 10 {
             bytes.iter().for_each(|&byte| self.0.push(byte));
         } else {
@@ -31,7 +39,7 @@ impl Flavor for Append<'_> {
         Ok(())
     }
 
-    fn finalize(self) -> postcard::Result<()> {
+    fn finalize(self) -> Result<(), Infallible> {
         Ok(())
     }
 }

@@ -32,7 +32,7 @@ pub use bell::{Bell, Rings};
 pub use channel::{Channel, ChannelError, Inbound, Outbound, Side};
 pub use checks::{Check, CheckNo, Denials, Finding, Leave};
 pub use compress::Compression;
-pub use encode::encode_into;
+pub use encode::{DecodeError, encode_into};
 pub use excerpt::Excerpt;
 pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
 pub use gate::{Authority, Claim, Commit, Gate, Need};

@@ -78,7 +78,7 @@ fn hash_all_but_data(metadata: &Metadata, link_target: &OsStr, xattrs: &Xattrs) 
     let size = if metadata.kind() == Kind::RegularFile { metadata.size } else { 0 };
     let xattrs: Vec<_> = xattrs.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
     let all = (metadata.kind().as_raw_mode(), size, metadata.rdev, link_target.as_bytes(), xattrs);
-    Sha256::new_with_prefix(postcard::to_stdvec(&all).expect("numbers and bytes can be encoded"))
+    Sha256::new_with_prefix(postcard::to_vec(&all).expect("numbers and bytes can be encoded"))
 }
 
 /// Separates the extended attributes that zerofs-fast can store from the others.

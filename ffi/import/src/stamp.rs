@@ -116,7 +116,7 @@ impl Stamp {
     }
 
     pub fn write(&self, copy: &Node, mode: XattrMode) -> Pending<()> {
-        let value = postcard::to_stdvec(self).expect("numbers and bytes can be encoded");
+        let value = postcard::to_vec(self).expect("numbers and bytes can be encoded");
         copy.set_xattr(OsStr::new(XATTR), &value, mode)
     }
 

@@ -43,7 +43,7 @@ impl Pin {
     pub async fn store(&self, progress: Progress) -> Result<()> {
         Ok(self
             .bucket
-            .put(&self.name, postcard::to_stdvec(&progress).expect("it serialises").into())
+            .put(&self.name, postcard::to_vec(&progress).expect("it serialises").into())
             .await
             .map(drop)?)
     }

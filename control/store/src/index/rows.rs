@@ -160,5 +160,7 @@ pub(super) fn epoch_key(start: &EpochStart) -> IndexKey {
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, FORMAT_VERSION.to_le_bytes().to_vec()).expect("a row serialises")
+    let mut bytes = FORMAT_VERSION.to_le_bytes().to_vec();
+    zf_log::encode_into(value, &mut bytes);
+    bytes
 }

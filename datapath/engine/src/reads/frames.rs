@@ -20,7 +20,7 @@ pub(super) const UNUSED_SHARE: f64 = 0.4;
 /// Frames never change, so nothing is ever invalidated.
 pub(crate) struct Frames {
     opened: Cache<Position, Bytes, FrameWeight>,
-    loading: Mutex<HashMap<Position, SmallVec<[Want; 1]>>>,
+    loading: Mutex<HashMap<Position, SmallVec<Want, 1>>>,
     log: Arc<Log>,
 }
 

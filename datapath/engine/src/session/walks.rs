@@ -71,7 +71,7 @@ impl Session {
         if names.len() > MAX_WALK {
             return Err(Errno::INVAL.into());
         }
-        let mut qids: SmallVec<[Qid; 16]> = SmallVec::new();
+        let mut qids: SmallVec<Qid, 16> = SmallVec::new();
         let walked = call.view(|txn| {
             qids.clear();
             let mut at = (if names.is_empty() { txn.getattr(from.ino) } else { txn.stat(from.ino) }?, from.reached_by);

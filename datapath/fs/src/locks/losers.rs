@@ -34,7 +34,7 @@ impl Txn<'_> {
         all.retain(|old| **old != *winner && !losers.contains(old));
         all.extend_from_slice(losers);
         let value =
-            Bytes::from(postcard::to_stdvec(&all[all.len().saturating_sub(MOST_LOSERS)..]).expect("it encodes"));
+            Bytes::from(postcard::to_vec(&all[all.len().saturating_sub(MOST_LOSERS)..]).expect("it encodes"));
         // A full disk is often mended under a lock, so this may use the room that is kept for removals.
         self.effect = Effect::Shrinks;
         self.change(ino, Edit::PutXattr { name: name(), value });

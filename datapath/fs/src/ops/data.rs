@@ -247,9 +247,9 @@ impl Txn<'_> {
         limit: usize,
     ) -> Result<(u64, u64)> {
         let mut new_keys = new_keys.peekable();
-        let mut remainders: SmallVec<[Mapped; 2]> = SmallVec::new();
+        let mut remainders: SmallVec<Mapped, 2> = SmallVec::new();
         // Runs of old keys with no new key among them.
-        let mut removals: SmallVec<[(u64, u64); 4]> = SmallVec::new();
+        let mut removals: SmallVec<(u64, u64), 4> = SmallVec::new();
         let (mut freed, mut visited, mut reached, mut in_run) = (0, 0, range.end, false);
         self.overlapping(ino, range.clone(), |old| {
             freed += old.clip(range.clone()).map_or(0, |part| u64::from(part.extent.len));

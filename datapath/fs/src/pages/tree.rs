@@ -224,7 +224,7 @@ impl Shard {
             return entries.is_empty();
         };
         let touched = &children[child_index(children, keys.start())..=child_index(children, keys.end())];
-        let mut emptied: SmallVec<[NodeId; 4]> = touched.iter().map(|(_, child)| *child).collect();
+        let mut emptied: SmallVec<NodeId, 4> = touched.iter().map(|(_, child)| *child).collect();
         emptied.retain(|child| self.remove_below::<T>(ino, *child, keys));
         if emptied.is_empty() {
             return false;
