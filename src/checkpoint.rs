@@ -144,10 +144,17 @@ pub async fn backup(BackupArgs { config: file, dest, dest_config, checkpoint }: 
         );
         let deleted = server.call::<()>("DeleteCheckpoint", ask.clone()).await;
         deleted.or_else(|error| if error.code() == Some(Code::NotFound) { Ok(()) } else { Err(error) })?;
-        server.call::<Checkpoints>("CreateCheckpoint", ask.clone()).await?;
+        let ours = server.call::<Checkpoints>("CreateCheckpoint", ask.clone()).await?;
         let copied = copy(&aside, &ask.name, &dest, &options).await;
-        let deleted =
-            async { anyhow::Ok(connect(&config).await?.call::<()>("DeleteCheckpoint", ask.clone()).await?) }.await;
+        let delete = async {
+            let server = connect(&config).await?;
+            // A run that overlaps this one has replaced it with its own.
+            if server.call::<Checkpoints>("GetCheckpointInfo", ask.clone()).await? == ours {
+                server.call::<()>("DeleteCheckpoint", ask.clone()).await?;
+            }
+            anyhow::Ok(())
+        };
+        let deleted = delete.await;
         return copied.and(
             deleted.with_context(|| format!("the backup is complete, but the checkpoint {:?} is left", ask.name)),
         );

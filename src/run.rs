@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::{env, process};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -46,6 +47,10 @@ impl RunArgs {
     fn adapt(&self, mut config: Config) -> Config {
         if self.is_read_only() {
             config = Config { replication: None, cluster: None, rpc_addresses: Vec::new(), rpc_socket: None, ..config };
+            // Our files would be in the way of the server whose cache that is.
+            if config.cache_dir.metadata().is_ok_and(|dir| ![0, geteuid().as_raw()].contains(&dir.uid())) {
+                config.cache_bytes = 0;
+            }
             if !self.listen.is_empty() {
                 config = Config { addresses: Vec::new(), unix_socket: None, metrics_addresses: Vec::new(), ..config };
             }

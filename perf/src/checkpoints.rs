@@ -36,7 +36,8 @@ impl Settings {
             table.measure(&format!("{files} files"), servers, false, |server, column| {
                 let Source::Launched(launch) = &server.source else { unreachable!("the parser requires a binary") };
                 let more_config = format!("\n[servers.rpc]\naddresses = [\"{}\"]\n", free_address()?);
-                let server = Server { source: Source::Launched(Launch { more_config, ..launch.clone() }), ..server.clone() };
+                let server =
+                    Server { source: Source::Launched(Launch { more_config, ..launch.clone() }), ..server.clone() };
                 fs::create_dir_all(&launch.scratch)?;
                 let copy = TempDir::new_in(&launch.scratch)?;
                 server.start(Dialect::Z, DEFAULT_MSIZE)?.finish_after(|instance| trial(instance, files, &copy, column))
@@ -101,7 +102,11 @@ impl Tree {
         client.for_each(|_| dirs.clone(), async |lane, n| lane.mkdir(ROOT, &Name::new(n)).await)?;
         client.for_each(
             |_| new.clone(),
-            async |lane, n| lane.put_file(ROOT, &[&Name::new(n / PER_DIR)], &Name::new(n), self.contents.derive(n), FILE_BYTES).await.map(drop),
+            async |lane, n| {
+                lane.put_file(ROOT, &[&Name::new(n / PER_DIR)], &Name::new(n), self.contents.derive(n), FILE_BYTES)
+                    .await
+                    .map(drop)
+            },
         )?;
         self.files = new.end;
         Ok(client)
@@ -126,7 +131,9 @@ impl Tree {
         client.once(async |lane| lane.verify_listing(ROOT, &[], 0..files.div_ceil(PER_DIR)).await)?;
         client.for_each(
             |_| 0..files.div_ceil(PER_DIR),
-            async |lane, n| lane.verify_listing(ROOT, &[&Name::new(n)], n * PER_DIR..files.min((n + 1) * PER_DIR)).await,
+            async |lane, n| {
+                lane.verify_listing(ROOT, &[&Name::new(n)], n * PER_DIR..files.min((n + 1) * PER_DIR)).await
+            },
         )
     }
 }

@@ -1,12 +1,15 @@
 //! The admin gRPC service.
 
+use std::time::Duration;
+
 use tokio::runtime::Runtime;
 use zf_harness::{Errno, ROOT};
 use zf_rpc::messages::{Checkpoints, CreateDirectory, Created, Named, Stats, StreamStats};
 use zf_rpc::{CallError, Client, Code, Target};
+use zf_wire::{Request, Str};
 
 use crate::kit::{KIB, Op, Setup};
-use crate::support::{Medium, Running, Volume, until};
+use crate::support::{Medium, Running, Volume, until, within};
 
 struct Admin(Client, Runtime);
 
@@ -96,16 +99,30 @@ fn a_tree_is_gone_at_once_and_its_space_follows_even_after_a_crash() {
 }
 
 #[test]
-fn a_trash_that_root_has_not_made_is_left_alone() {
-    let volume = Volume::on(Medium::directory());
-    let running = volume.start(Setup::ROOMY);
-    let mut user = zf_harness::Client::attach(running.server.address(), zf_wire::Dialect::Z, 1000);
-    let trash = user.mkdir(ROOT, ".zerofs_trash", 0o777).unwrap();
-    user.mkdir(trash, "moved here", 0o755).unwrap();
-    let mut running = running.stop().start();
-    let admin = Admin::of(&running);
-    assert_eq!((admin.create("tree", 0o777, 0), admin.remove("tree")), (Ok(true), Err(Code::Internal)));
-    running.mount.client.walk(ROOT, ".zerofs_trash/moved here").unwrap();
+fn nobody_gets_a_tree_deleted_by_giving_it_the_name_of_the_trash() {
+    for (mode, removal) in [(0o755, Ok(())), (0o777, Err(Code::Internal))] {
+        let volume = Volume::on(Medium::directory());
+        let mut running = volume.start(Setup::ROOMY);
+        let admin = Admin::of(&running);
+        assert_eq!(["victim/roots", "tree/below"].map(|path| admin.create(path, mode, 0)), [Ok(true); 2]);
+        let mut user = zf_harness::Client::attach(running.server.address(), zf_wire::Dialect::Z, 1000);
+        let mut rename = |dir, old_name: &str, new_name: &str| {
+            let (fid, [old_name, new_name]) =
+                (user.walk(ROOT, dir)?, [old_name, new_name].map(|name| Str(name.as_bytes())));
+            user.call(Request::Renameat { old_dfid: fid, old_name, new_dfid: fid, new_name }).map(drop)
+        };
+        let client = &mut running.mount.client;
+        let id = client.walk(ROOT, "victim/roots").and_then(|fid| client.stat(fid)).unwrap().qid.path.to_string();
+        let name = if rename("victim", "roots", &id).is_ok() { &id } else { "roots" };
+        rename("", "victim", ".zerofs_trash").unwrap();
+
+        assert_eq!(admin.remove("tree"), removal);
+        let trash = client.walk(ROOT, ".zerofs_trash").unwrap();
+        until("only what was moved there is left", || client.list(trash).unwrap() == [name]);
+        let mut running = running.stop().start();
+        let is_gone = || running.mount.client.walk(ROOT, &format!(".zerofs_trash/{name}")).is_err();
+        assert!(!within(Duration::from_millis(500), is_gone));
+    }
 }
 
 #[test]

@@ -56,6 +56,10 @@ fn copies_match_their_checkpoints(mut volume: Volume, mut copy: Volume) {
         assert!(running.mount.created.iter().all(|ino| taken.insert(*ino)));
     }
     assert_eq!(successor.mount.client.call(Request::Fsyncdur { fid: ROOT, flags: 0, token }), Err(Errno::STALE));
+    let third = Volume::on(Medium::directory());
+    back_up(&successor, &third.node(Setup::ROOMY), &[]).unwrap();
+    assert_says(back_up(&running, &third.node(Setup::ROOMY), &[]), "left untouched");
+    assert_has(&third, &copy.model);
     let dest = successor.kill();
     assert_says(back_up(&running, &dest, &[]), "a volume of its own");
     copy.assert_intact();
@@ -160,4 +164,18 @@ fn a_destination_is_a_url_or_a_path_and_nothing_else_there_is_overwritten() {
     assert_says(back_up(&running, &stranger.node, &[]), "left untouched");
     volume.add(&mut running, "undisturbed", KIB);
     other.add(&mut stranger, "undisturbed", KIB);
+}
+
+#[test]
+fn backups_go_on_past_the_number_of_tables_that_the_index_takes_without_compacting() {
+    let (mut volume, copy) = (Volume::on(Medium::directory()), Volume::on(Medium::directory()));
+    let (mut running, dest) = (volume.start(Setup::ROOMY), copy.node(Setup::ROOMY));
+    for round in 0..24 {
+        volume.add(&mut running, &round.to_string(), KIB);
+        let (site, config) = (&running.node.site, dest.site.config_file());
+        let mut backup = site.spawn(site.command_of(&["backup", "--dest-config", config.to_str().unwrap()])).at("");
+        until("the backup ends", || backup.status().is_some());
+        assert!(backup.wait().success());
+    }
+    assert_has(&copy, &volume.model);
 }

@@ -205,3 +205,27 @@ fn names_are_checked_and_stay_text() {
         volume.medium.list("").keys().all(|name| !String::from_utf8_lossy(&volume.medium.get(name)).contains("second"))
     );
 }
+
+#[test]
+fn a_fenced_writer_does_not_collect_what_a_restore_has_brought_back() {
+    let mut volume = Volume::new();
+    let mut old = volume.start(COLLECTING);
+    volume.add(&mut old, "file", 2 * MIB);
+    old.checkpoint("create", "then");
+    let then = volume.model.clone();
+    old.until_collections_pass(0);
+    // Its census has seen the file dead, and has yet to ask for the checkpoints.
+    let census = old.node.hold(|request| is(request, Method::List, "log"));
+    volume.run(&mut old, [Op::Unlink("file".into()), Op::Fsync]);
+    until("a census begins", || census.arrived() > 0);
+
+    let node = volume.node(Setup::ROOMY);
+    node.site.ask(&["checkpoint", "restore", "then", "--force"]).unwrap();
+    let mut new = node.start();
+    new.checkpoint("delete", "then");
+    let passes = old.collections();
+    old.node.endpoint().clear_hook();
+    census.release();
+    until("it ends or collects", || old.server.status().is_some() || old.collections() > passes);
+    new.mount.assert_holds(&then);
+}

@@ -56,7 +56,7 @@ export function showSilence() {
   show("banners", banner("bad", "This node does not answer", "Its state is unknown. The page keeps trying."));
   show("tiles", ...Object.keys(TILES).map((label) => tile(label, "unknown", "Unknown", "No answer")));
   show("nodes", node("bad", "This node", "No answer", "Nothing is known of its peers either"));
-  show("step", ...advice({ text, command: "systemctl status zerofs-fast" }));
+  show("step", ...advice({ text, command: "systemctl status --all 'zerofs-fast*'" }));
   show("note");
 }
 

@@ -10,7 +10,7 @@ use crate::outside::Entropy;
 
 pub(crate) const LOG_DIR: &str = "log";
 /// Far more than the starts that a lost future can have had. There is room for hundreds of leaps.
-const LEAST_LEAP: u32 = 4096;
+pub(crate) const LEAST_LEAP: u32 = 4096;
 
 /// How many epochs a copy skips when it parts from its original. It is random, since several copies may do so.
 pub(crate) fn random_leap(entropy: &dyn Entropy) -> u32 {

@@ -74,7 +74,7 @@ pub enum StoreError {
 
     #[error(
         "{0} was left untouched, since it is neither empty nor an earlier backup of this volume; a backup that a \
-         server has opened for writing is a volume of its own"
+         server has opened for writing is a volume of its own, with backups of its own"
     )]
     NoBackup(String),
 

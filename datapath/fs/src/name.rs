@@ -20,14 +20,14 @@ impl Name {
         require(bytes.len() <= MAX_NAME_LEN, Errno::NAMETOOLONG)?;
         let special = matches!(bytes, b"" | b"." | b"..") || bytes.iter().any(|byte| matches!(byte, b'/' | 0));
         require(!special, Errno::INVAL)?;
-        Ok(Self(SmallVec::from_slice_copy(bytes)))
+        Ok(Self(bytes.into()))
     }
 
     /// A name that an extended attribute may have.
     pub fn xattr(bytes: &[u8]) -> Result<Self> {
         require((1..=MAX_NAME_LEN).contains(&bytes.len()), Errno::RANGE)?;
         require(!bytes.contains(&0), Errno::INVAL)?;
-        Ok(Self(SmallVec::from_slice_copy(bytes)))
+        Ok(Self(bytes.into()))
     }
 
     pub(crate) fn heap_len(&self) -> usize {
@@ -58,6 +58,6 @@ impl Serialize for Name {
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(|bytes| Self(SmallVec::from_slice_copy(bytes)))
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.into()))
     }
 }

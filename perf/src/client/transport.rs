@@ -98,7 +98,7 @@ impl Outbox {
     /// Sends what the socket has room for. It never waits, as the server may itself be waiting for us to read.
     pub fn flush(&mut self, socket: &OwnedFd) -> Result<()> {
         while !self.is_empty() {
-            let mut slices = SmallVec::<[IoSlice; IOV_MAX]>::new();
+            let mut slices = SmallVec::<IoSlice, IOV_MAX>::new();
             slices.extend(self.slices().take(IOV_MAX).map(IoSlice::new));
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             let result = sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), flags);

@@ -58,7 +58,9 @@ impl Mount {
     }
 
     pub fn read(&mut self, target: &Target, offset: u64, count: usize) -> Result<Vec<u8>, Errno> {
-        self.step(|mount| mount.opened(target, open::RDONLY).and_then(|fid| mount.client.read(fid, offset, count as u32)))
+        self.step(|mount| {
+            mount.opened(target, open::RDONLY).and_then(|fid| mount.client.read(fid, offset, count as u32))
+        })
     }
 
     /// The whole filesystem equals `model`.

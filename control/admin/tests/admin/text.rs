@@ -32,7 +32,7 @@ fn what_is_not_known_is_left_out() {
 role       starting
 serving    no
 copies     0 (0 required)
-next step  Wait: this node is starting. If that lasts, read its log: `journalctl -u zerofs-fast -e`
+next step  Wait: this node is starting. If that lasts, read its log: `journalctl -u 'zerofs-fast*' -e`
 ";
     assert_eq!(Status::default().to_string(), expected);
 }

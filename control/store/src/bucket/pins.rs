@@ -41,11 +41,7 @@ impl Pin {
     }
 
     pub async fn store(&self, progress: Progress) -> Result<()> {
-        Ok(self
-            .bucket
-            .put(&self.name, postcard::to_vec(&progress).expect("it serialises").into())
-            .await
-            .map(drop)?)
+        Ok(self.bucket.put(&self.name, postcard::to_vec(&progress).expect("it serialises").into()).await.map(drop)?)
     }
 
     pub async fn remove(&self) -> Result<()> {

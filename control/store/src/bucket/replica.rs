@@ -3,7 +3,6 @@
 //! Its pin (`pins.rs`) keeps what it needs from being collected. If the log that it lacks has gone all the same, or the
 //! volume has been restored, it forgets its pages and starts over from the index. Clients keep their connections.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +36,8 @@ struct Replica {
     /// A reading of the boot time.
     trusted_until: Duration,
     next_look: Instant,
+    /// Set while the pages may hold part of a tail that does not count as applied.
+    must_start_over: bool,
 }
 
 impl Unlocked {
@@ -59,9 +60,10 @@ impl Unlocked {
         Ok(ReadOnly::new(fs, transfers, epoch, async move |readers, stop| {
             let progress = replica.progress.subscribe();
             let ended = tokio::select! {
+                biased;
                 _ = stop => Ok(()),
                 error = replica.follow() => Err(error),
-                never = move_pin(&pin, progress, &readers) => match never {},
+                ended = move_pin(&pin, progress, &readers) => ended,
             };
             // One that stays behind costs the collector one wait.
             let _ = timeout(5 * SECOND, pin.remove()).await;
@@ -71,7 +73,7 @@ impl Unlocked {
 }
 
 /// Tells the collector of our progress, each time the reads that began before it have ended.
-async fn move_pin(pin: &Pin, mut progress: watch::Receiver<Progress>, readers: &Readers) -> Infallible {
+async fn move_pin(pin: &Pin, mut progress: watch::Receiver<Progress>, readers: &Readers) -> Result<()> {
     loop {
         let (reached, reads_have_ended) = (*progress.borrow_and_update(), readers.outlast());
         while !reads_have_ended() {
@@ -80,7 +82,7 @@ async fn move_pin(pin: &Pin, mut progress: watch::Receiver<Progress>, readers: &
         let is_stored = pin.store(reached).await.is_ok();
         sleep(SECOND).await;
         if is_stored && progress.changed().await.is_err() {
-            return std::future::pending().await;
+            return Ok(());
         }
     }
 }
@@ -91,7 +93,7 @@ impl Replica {
         let shadow = Shadow::new(volume.clone(), View::open(&volume, None).await?, Epoch::READER);
         let transfers = volume.transfers(shadow.epochs(), &shadow.fs, None)?;
         let (progress, next_look) = (watch::Sender::default(), Instant::now() + BUSY_LOOK);
-        Ok(Self { shadow, transfers, pin, progress, trusted_until, next_look })
+        Ok(Self { shadow, transfers, pin, progress, trusted_until, next_look, must_start_over: false })
     }
 
     async fn follow(mut self) -> StoreError {
@@ -106,7 +108,7 @@ impl Replica {
                         error = &error as &dyn std::error::Error,
                         "cannot follow the log, but will go on trying"
                     );
-                    sleep(IDLE_LOOK).await;
+                    sleep(BUSY_LOOK).await;
                 }
             }
         }
@@ -114,14 +116,15 @@ impl Replica {
 
     /// Returns once all that was durable at some moment of the call has been applied.
     async fn catch_up(&mut self) -> Result<()> {
+        let (clock, index) = (self.shadow.volume.outside.clock.clone(), self.shadow.index.clone());
+        if clock.boot_time() >= self.trusted_until {
+            // The collector may have given up on us.
+            let reached = *self.progress.borrow();
+            self.pin.store(reached).await?;
+            self.next_look = Instant::now();
+        }
         loop {
-            let (began, index) = (self.shadow.volume.outside.clock.boot_time(), self.shadow.index.clone());
-            if began >= self.trusted_until {
-                // The collector may have given up on us.
-                let reached = *self.progress.borrow();
-                self.pin.store(reached).await?;
-                self.next_look = Instant::now();
-            }
+            let began = clock.boot_time();
             let step = tokio::select! {
                 step = self.step() => step,
                 () = index.outrun() => Err(StoreError::Changed),
@@ -142,6 +145,9 @@ impl Replica {
 
     /// Returns whether it has come to the end of the log.
     async fn step(&mut self) -> Result<bool> {
+        if self.must_start_over {
+            return Err(StoreError::Changed);
+        }
         if Instant::now() >= self.next_look {
             self.look().await?;
         }
@@ -200,12 +206,13 @@ impl Replica {
     async fn start_over(&mut self, cause: StoreError) -> Result<()> {
         // Some of a tail may have been applied, and the index may be behind what clients have seen.
         self.trust_until(Duration::ZERO);
+        self.must_start_over = true;
         let (old, view) = (self.shadow.index.view(), self.open_view().await?);
         let is_new = old.version() != view.version();
         let (state, index) = (view.state().clone(), &self.shadow.index);
         self.shadow.fs.start_over(&state, || index.start_over(view));
         self.shadow.cx.pins.clear();
-        self.shadow.next = None;
+        (self.shadow.next, self.must_start_over) = (None, false);
         if is_new {
             tracing::info!("the replica starts over from the index");
             tracing::debug!(error = &cause as &dyn std::error::Error, "it could not follow the log");

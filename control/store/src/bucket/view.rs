@@ -29,10 +29,15 @@ pub(super) struct View {
 impl View {
     /// The newest checkpoint, if that is still of `epoch`.
     pub async fn open(volume: &Unlocked, epoch: Option<Epoch>) -> Result<Self> {
-        let (master, caches) = (volume.master.clone(), volume.index_caches.clone());
-        let reader = Bystander::open(&volume.place(), master, caches, &volume.outside, None).await?;
-        let indexed = Indexed::read(&reader.rows).await?;
-        reader.check_unmoved()?;
+        let (reader, indexed) = loop {
+            let (master, caches) = (volume.master.clone(), volume.index_caches.clone());
+            let reader = Bystander::open(&volume.place(), master, caches, &volume.outside, None).await?;
+            let indexed = Indexed::read(&reader.rows).await;
+            // Otherwise a manifest has landed just then, which is rare.
+            if reader.check_unmoved().is_ok() {
+                break (reader, indexed?);
+            }
+        };
         match indexed {
             Indexed { head: Some(head), epochs } if epoch.is_none_or(|epoch| epoch == epochs.last().epoch) => {
                 Ok(Self { reader, head, epochs })

@@ -20,6 +20,8 @@ impl Held {
             let _none_is_being_made = upkeep.naming.lock().await;
             upkeep.index.snapshots().await?.0
         };
+        // A successor may have restored one of them and then deleted it, which brings its frames to life again.
+        upkeep.index.refresh().await?;
         self.0.retain(|id, _| snapshots.iter().any(|snapshot| snapshot.id == *id));
         for snapshot in snapshots {
             if self.0.contains_key(&snapshot.id) {

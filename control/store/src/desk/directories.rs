@@ -1,6 +1,9 @@
 //! Making and removing whole directories as root, which is what a volume is to the CSI driver.
 //!
 //! A tree is removed by moving it to the trash. That is emptied in the background, by this run or the next.
+//!
+//! Anyone may rename things in the root directory, and so give any directory there the trash's name. Hence only a tree
+//! that is named by its own inode id is deleted, and only in a directory that nobody but root can write to.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -90,7 +93,7 @@ impl Directories {
             }
             let private = NewDirectory { mode: 0o700, uid: 0, gid: 0 };
             let (trash, _) = self.find_or_create(InodeId::ROOT, TRASH.as_bytes(), private).await?;
-            if trash.attrs.uid != 0 {
+            if !is_private(&trash) {
                 return Err(Errno::PERM);
             }
             self.mutate(|txn| match locate(txn)? {
@@ -118,26 +121,28 @@ impl Directories {
 
     /// It goes down to a directory that has none, empties that, and goes up again. So any depth takes little memory.
     async fn empty_trash(&self) -> std::result::Result<(), Errno> {
-        let found = self.view(|txn| find(txn, InodeId::ROOT, TRASH.as_bytes())).await;
-        // Anyone can make a directory of that name, and must not have root delete what they move there.
-        let Ok(Some(trash)) = found.map(|trash| trash.filter(|trash| trash.attrs.uid == 0)) else { return Ok(()) };
-        let mut dir = trash.ino;
+        let (mut below, mut after) = (None, Cookie::DOT_DOT);
         'visit: loop {
-            let (entries, parent) = self.view(|txn| some_entries(txn, trash.ino, dir)).await?;
-            if entries.is_empty() && dir == trash.ino {
+            let Some(Visit { dir, parent, entries }) = self.view(|txn| visit(txn, below, after)).await? else {
+                return Ok(());
+            };
+            if entries.is_empty() && below.is_none() {
                 return Ok(());
             }
-            for (name, ino) in &entries {
-                match self.mutate(|txn| txn.unlink(&root(), dir, name, Expect::Either)).await {
-                    Ok(()) | Err(Errno::NOENT) => {}
-                    Err(Errno::NOTEMPTY) => {
-                        dir = *ino;
-                        continue 'visit;
+            for Entry { name, ino, cookie } in &entries {
+                if below.is_some() || *name == ino.0.to_string().as_bytes() {
+                    match self.mutate(|txn| txn.unlink(&root(), dir, name, Expect::Either)).await {
+                        Ok(()) | Err(Errno::NOENT) => {}
+                        Err(Errno::NOTEMPTY) => {
+                            below = Some(*ino);
+                            continue 'visit;
+                        }
+                        Err(errno) => return Err(errno),
                     }
-                    Err(errno) => return Err(errno),
                 }
+                after = if below.is_none() { *cookie } else { after };
             }
-            dir = if entries.is_empty() { parent } else { dir };
+            below = if entries.is_empty() { parent } else { below };
         }
     }
 
@@ -178,17 +183,38 @@ impl Directories {
     }
 }
 
-type Entries = Vec<(Vec<u8>, InodeId)>;
+struct Visit {
+    dir: InodeId,
+    /// `None` for the trash, as in `below`.
+    parent: Option<InodeId>,
+    entries: Vec<Entry>,
+}
 
-/// The first entries of `dir`, and its parent. If root has moved it out of the trash meanwhile, it is spared.
-fn some_entries(txn: &mut Txn<'_>, trash: InodeId, dir: InodeId) -> zf_fs::Result<(Entries, InodeId)> {
-    let (mut entries, stat) = (Vec::new(), txn.stat(dir)?);
-    let parent = txn.lookup(&root(), trash, &stat, b"..")?.0.ino;
-    if dir == trash || parent == stat.attrs.parent() {
-        txn.list(trash, dir, Cookie::DOT_DOT, |entry| {
-            entries.push((entry.name.into(), entry.ino));
+struct Entry {
+    name: Vec<u8>,
+    ino: InodeId,
+    cookie: Cookie,
+}
+
+fn is_private(dir: &Stat) -> bool {
+    dir.attrs.uid == 0 && dir.attrs.permissions & 0o022 == 0
+}
+
+/// The first entries of a directory `below` the trash, or the trash's own that come `after`. `None` if there is no
+/// trash. A directory that has been moved out of it meanwhile seems empty, and so is spared.
+fn visit(txn: &mut Txn<'_>, below: Option<InodeId>, after: Cookie) -> zf_fs::Result<Option<Visit>> {
+    let trash = match find(txn, InodeId::ROOT, TRASH.as_bytes()) {
+        Ok(Some(trash)) if is_private(&trash) => trash.ino,
+        Ok(_) | Err(Error::Errno(Errno::NOTDIR)) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let (mut entries, dir) = (Vec::new(), txn.stat(below.unwrap_or(trash))?);
+    let parent = txn.lookup(&root(), trash, &dir, b"..")?.0.ino;
+    if below.is_none() || parent == dir.attrs.parent() {
+        txn.list(trash, dir.ino, if below.is_none() { after } else { Cookie::DOT_DOT }, |entry| {
+            entries.push(Entry { name: entry.name.into(), ino: entry.ino, cookie: entry.cookie });
             if entries.len() < ENTRIES_PER_STEP { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
     }
-    Ok((entries, parent))
+    Ok(Some(Visit { dir: dir.ino, parent: (parent != trash).then_some(parent), entries }))
 }

@@ -15,11 +15,11 @@ const BATCH_LEN: usize = 8 << 20;
 const ROW_OVERHEAD: usize = 128;
 
 impl Index {
-    /// Copies pages and receipts. The head and the epochs stay.
+    /// Copies pages and receipts. The head and the epochs stay. The index must be [maintained](Self::maintained).
     pub async fn copy_from(&self, source: &Rows<impl Tables>) -> Result<()> {
         let _tables = self.hold_tables().await;
         let (ours, theirs) = tokio::try_join!(self.rows.filesystem_rows(), source.filesystem_rows())?;
-        self.maintained(self.write_differences(ours, theirs)).await
+        self.write_differences(ours, theirs).await
     }
 
     async fn write_differences(&self, mut ours: DbIterator, mut theirs: DbIterator) -> Result<()> {

@@ -81,6 +81,8 @@ pub(crate) struct Index {
     seed: u64,
     runtime: Handle,
     compactor: Mutex<Option<Arc<Compactor>>>,
+    /// Held by whoever runs it. Two would fence each other.
+    compacting: tokio::sync::Mutex<()>,
     /// Scans share it. The deletion of superseded tables needs it alone.
     tables_in_use: RwLock<()>,
 }
@@ -112,8 +114,9 @@ impl Index {
                 _ => error.into(),
             })?;
         tokio::spawn(warm(db.clone()));
-        let (rows, (compactor, tables_in_use)) = (Rows { db, location: place.locate(DIR) }, Default::default());
-        Ok(Self { rows, store, clock, cipher, seed, runtime: Handle::current(), compactor, tables_in_use })
+        let (rows, (compactor, compacting, tables_in_use)) =
+            (Rows { db, location: place.locate(DIR) }, Default::default());
+        Ok(Self { rows, store, clock, cipher, seed, runtime: Handle::current(), compactor, compacting, tables_in_use })
     }
 
     /// The epoch that opening gave us, which must follow the `last` that the rows know.
@@ -181,22 +184,23 @@ impl Index {
 
     /// Compacts the index and deletes what that supersedes, until it can no longer be written. Returns why not.
     pub async fn maintain(&self) -> StoreError {
-        let mut status = self.rows.db.subscribe();
+        let (_compacting, mut status) = (self.compacting.lock().await, self.rows.db.subscribe());
         let closed = async {
             drop(status.wait_for(|status| status.close_reason.is_some()).await);
             self.refresh().await
         };
         let ended = tokio::select! {
             ended = closed => ended,
-            ended = self.run_compactor() => ended,
+            Err(ended) = self.run_compactor() => Err(ended),
             ended = self.run_deletions() => ended,
         };
         ended.err().unwrap_or_else(|| self.rows.damaged("it has closed without a cause"))
     }
 
-    /// Runs `work`, which may write more than the index can take without compacting. Nothing else may maintain it.
-    async fn maintained(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
-        let result = tokio::select! { result = work => result, ended = self.run_compactor() => ended };
+    /// Runs `work`, whose writes stall without a compactor once there are too many tables.
+    pub async fn maintained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Ok(_compacting) = self.compacting.try_lock() else { return work.await };
+        let result = tokio::select! { result = work => result, Err(ended) = self.run_compactor() => Err(ended) };
         self.stop_compactor().await;
         result
     }
@@ -209,14 +213,17 @@ impl Index {
         }
     }
 
-    async fn refresh(&self) -> Result<()> {
+    /// Fails if a later writer has opened the index.
+    pub async fn refresh(&self) -> Result<()> {
         Ok(self.rows.db.refresh_manifest().await?)
     }
 
     /// The compactor has an epoch of its own, which a deposed writer that was slow to start can still raise. So it runs
     /// apart from the writer, and starts over for as long as the writer holds the index.
-    async fn run_compactor(&self) -> Result<()> {
-        for run in 1.. {
+    async fn run_compactor(&self) -> Result<!> {
+        let mut run = 0;
+        loop {
+            run += 1;
             self.refresh().await?;
             let compactor = CompactorBuilder::new(DIR, self.store.acting_as(Role::Compactor))
                 .with_options(settings::compactor())
@@ -233,7 +240,6 @@ impl Index {
             ended.unwrap_or_else(|error| tracing::warn!("starting the index's compactor again: {error}"));
             sleep(COMPACTOR_REST).await;
         }
-        Ok(())
     }
 
     /// Deletes the tables and manifests that have been superseded for a while. No scan may be under way.

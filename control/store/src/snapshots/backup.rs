@@ -17,10 +17,11 @@ use super::finish_restore;
 use crate::aside::Aside;
 use crate::bucket::{self, SEAL_LEN};
 use crate::disk::DiskLock;
-use crate::epochs::{EpochStart, Epochs, LOG_DIR, SegmentName, random_leap};
+use crate::epochs::{EpochStart, Epochs, LEAST_LEAP, LOG_DIR, SegmentName, random_leap};
 use crate::error::{Result, StoreError};
 use crate::index::{self, Bystander, Caches, Head, Index, SnapshotId};
 use crate::opening::Indexed;
+use crate::outside::Entropy;
 use crate::place::Place;
 use crate::segments::{self, Segments};
 use crate::volume::VolumeOptions;
@@ -59,19 +60,25 @@ pub async fn back_up(
     let _lock = prepare(source, &copy, options).await?;
     let index = Index::open(&copy.place, copy.master.clone(), Caches::new(options.index_memory), outside).await?;
     let segments = Segments { objects: copy.place.objects(outside)?, place: copy.place, epochs, cache: None };
-    let own = begin(&index, &segments, &head, random_leap(&*outside.entropy)).await?;
+    let replace = async {
+        let own = begin(&index, &segments, &head, &*outside.entropy).await?;
+        let copied =
+            send(&*source.place.objects(outside)?, &source.place, &*segments.objects, &needed, progress).await?;
+        index.copy_from(&snapshot.rows).await?;
+        let first_segment = head.state.position.segment().max(segments.epochs.last().first_segment).next();
+        let mut head = Head { is_backup: true, ..head.clone().after_break(own.epoch) };
+        head.state.position = first_segment.start();
+        index
+            .commit_with_epochs(&head, &[&segments.epochs.0[..], &[EpochStart { first_segment, ..own }]].concat())
+            .await?;
+        forget_previous(&index).await.map(|()| (own.epoch, copied))
+    };
+    let (epoch, copied) = index.maintained(replace).await?;
 
-    let copied = send(&*source.place.objects(outside)?, &source.place, &*segments.objects, &needed, progress).await?;
-    index.copy_from(&snapshot.rows).await?;
-    let first_segment = head.state.position.segment().max(segments.epochs.last().first_segment).next();
-    let mut head = Head { is_backup: true, ..head.after_break(own.epoch) };
-    head.state.position = first_segment.start();
-    let own = EpochStart { first_segment, ..own };
-    index.commit_with_epochs(&head, &[&segments.epochs.0[..], &[own]].concat()).await?;
-
-    forget_previous(&index).await?;
     let listed = segments::list(&*segments.objects, None, usize::MAX).await?;
-    let is_spare = |name: &SegmentName| !needed.contains_key(name) && name.epoch != own.epoch;
+    // The copy may have a server or a later backup by now.
+    index.refresh().await?;
+    let is_spare = |name: &SegmentName| !needed.contains_key(name) && name.epoch < epoch;
     let spare = listed.iter().filter(|listed| listed.len != SEAL_LEN).map(|listed| listed.name).filter(is_spare);
     segments.delete(&spare.collect::<Vec<_>>()).await?;
     index.close().await.map(|()| copied)
@@ -112,10 +119,12 @@ async fn prepare(source: &Aside, copy: &Aside, options: &VolumeOptions) -> Resul
     let is_same = has_header && read_header(&*objects).await? == header;
     if has_header {
         let has_index = objects.list(Some(&index::DIR.into())).try_next().await?.is_some();
-        let head =
-            if has_index { async { copy.index(None, options).await?.rows.head().await }.await } else { Ok(None) };
-        match head {
-            Ok(Some(Head { is_backup: true, .. })) => {}
+        let read = async |volume: &Aside| Indexed::read_unchecked(&volume.index(None, options).await?.rows).await;
+        let ours = read(source).await?.epochs;
+        // Volumes that have parted have the same key, but each start has a salt of its own.
+        let is_our_past = |theirs: &Epochs| ours.0.iter().any(|start| start.salt == theirs.last().salt);
+        match if has_index { read(copy).await.map(|it| it.head.map(|head| (head, it.epochs))) } else { Ok(None) } {
+            Ok(Some((head, epochs))) if head.is_backup && is_our_past(&epochs) => {}
             Ok(None) if is_same => {}
             Err(error) if is_same => return Err(error),
             _ => return Err(refusal()),
@@ -135,26 +144,25 @@ async fn prepare(source: &Aside, copy: &Aside, options: &VolumeOptions) -> Resul
 
 /// Begins an epoch in the copy, with a head that leads back to the previous backup. It lies far past the source's, which
 /// go on, so that the copy can never hand out an inode id that the source has.
-async fn begin(index: &Index, segments: &Segments, source_head: &Head, leap: u32) -> Result<EpochStart> {
+async fn begin(index: &Index, segments: &Segments, source_head: &Head, entropy: &dyn Entropy) -> Result<EpochStart> {
     let before = match finish_restore(index).await {
         Err(StoreError::UnfinishedBackup(_)) => Indexed { head: None, ..Indexed::read_unchecked(&index.rows).await? },
         indexed => indexed?,
     };
-    // A volume that was copied by other means has the same key, and the same names for other bytes.
-    let is_foreign =
-        |ours: &EpochStart| segments.epochs.start(ours.epoch).is_some_and(|theirs| theirs.salt != ours.salt);
-    if before.head.as_ref().is_some_and(|head| !head.is_backup) || before.epochs.0.iter().any(is_foreign) {
+    if before.head.as_ref().is_some_and(|head| !head.is_backup) {
         return Err(StoreError::NoBackup(segments.place.to_string()));
     }
     forget_previous(index).await?;
     index.delete_superseded().await;
 
-    let leap = before.leap().max(segments.epochs.last().epoch.0 + leap);
+    let last = segments.epochs.last().epoch.0;
+    let leap = if before.leap() >= last + LEAST_LEAP { before.leap() } else { last + random_leap(entropy) };
     let epoch = Epoch(index.writer_epoch(&before)?.0 - before.leap() + leap);
     let (head, previous) = match before.head {
         Some(head) => (head, index.create_snapshot(PREVIOUS).await?.id),
         None => (source_head.clone(), SnapshotId::nil()),
     };
+    // It seals nothing, so its salt can tell how far the source had come.
     let own = EpochStart { epoch, first_segment: head.state.position.segment(), leap, ..*segments.epochs.last() };
     if matches!(segments.place, Place::Directory(_)) {
         // A directory's log always has the file at its end.

@@ -56,11 +56,14 @@ pub(crate) async fn finish_restore(index: &Index) -> Result<Indexed> {
     let source =
         index.open_snapshot(id.ok_or_else(|| StoreError::UnfinishedBackup(index.rows.location.clone()))?).await?;
     tracing::info!("restoring the index");
-    index.copy_from(&source.rows).await?;
 
     let position = head.state.position;
     head.state = source.rows.head().await?.ok_or_else(|| source.rows.damaged("it has no head"))?.state;
     head.state.position = position;
-    index.commit(head, None, Vec::new()).await?;
+    let rewrite = async {
+        index.copy_from(&source.rows).await?;
+        index.commit(head, None, Vec::new()).await
+    };
+    index.maintained(rewrite).await?;
     Ok(indexed)
 }

@@ -33,8 +33,7 @@ impl Txn<'_> {
         let mut all = self.losers(ino)?;
         all.retain(|old| **old != *winner && !losers.contains(old));
         all.extend_from_slice(losers);
-        let value =
-            Bytes::from(postcard::to_vec(&all[all.len().saturating_sub(MOST_LOSERS)..]).expect("it encodes"));
+        let value = Bytes::from(postcard::to_vec(&all[all.len().saturating_sub(MOST_LOSERS)..]).expect("it encodes"));
         // A full disk is often mended under a lock, so this may use the room that is kept for removals.
         self.effect = Effect::Shrinks;
         self.change(ino, Edit::PutXattr { name: name(), value });
