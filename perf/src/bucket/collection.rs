@@ -67,7 +67,7 @@ pub fn run(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 fn p99_ms(meter: &Meter) -> Result<Option<f64>> {
-    Ok(Some(meter.sample()?.p99_us / 1e3).filter(|_| meter.operations() > 0))
+    Ok((meter.operations() > 0).then_some(meter.sample()?.p99_us / 1e3))
 }
 
 /// Tells whether a collector is at work. Requests alone would miss one that repacks from its cache.

@@ -105,7 +105,7 @@ impl Streams {
             entry if missed && has_room => {
                 let stream = Stream { run: read.clone(), fetched: read.end, sharer: None, idle_ticks: 0 };
                 // Whoever starts at the beginning probably goes on. Others have to show it.
-                Some(entry.insert_entry(stream).into_mut()).filter(|_| read.start == 0)?
+                (read.start == 0).then_some(entry.insert_entry(stream).into_mut())?
             }
             _ => return None,
         };
