@@ -20,12 +20,12 @@ WRITERS = ["small", "large"]
 
 
 @contextmanager
-def mount(cluster: Cluster) -> Iterator[Path]:
+def mount(cluster: Cluster, server: str = FLOATING_IP) -> Iterator[Path]:
     """A new connection. It caches nothing, so every operation is the server's."""
     dir = Path(tempfile.mkdtemp(prefix="mount-", dir=cluster.dir))
     command: list[str | Path] = [cluster.share / "zerofs-fast", "mount", "--relaxed-consistency", "false"]
     with (cluster.dir / "mounts.log").open("a") as log:
-        process = subprocess.Popen([*command, FLOATING_IP, dir], stdout=log, stderr=log)
+        process = subprocess.Popen([*command, server, dir], stdout=log, stderr=log)
     try:
         wait_until("the client has mounted", lambda: str(dir) in Path("/proc/mounts").read_text(), 60, 0.05)
         yield dir
@@ -96,9 +96,9 @@ class Client:
         ends = [done.ended for done in self.acknowledged([kind])]
         return max(after - before for before, after in pairwise(ends) if after > since)
 
-    def lost(self) -> list[Operation]:
+    def lost(self, server: str = FLOATING_IP) -> list[Operation]:
         """The acknowledged writes that a new connection does not find as they were written."""
-        with mount(self.cluster) as root:
+        with mount(self.cluster, server) as root:
             return [done for done in self.acknowledged() if not _is_there(root / self.name, done)]
 
     def make_room(self) -> None:

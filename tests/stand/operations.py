@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import assembly
+import network
 from client import Client
 from cluster import MOUNT, RESOURCE, Cluster, has_volume, status
 from failures import await_refusals, expect_no_errors, expect_no_writes, report_pause
@@ -117,6 +118,20 @@ def replica(cluster: Cluster, client: Client) -> None:
     client.await_writes(30)
     active.sh(f"sed -i /^status_socket/d {CONFIG}; {restart}; systemctl stop replica")
     client.await_writes()
+
+
+def backup(cluster: Cluster, client: Client) -> None:
+    """To a directory off the volume, from which another server then has every write."""
+    active, _ = cluster.roles()
+    copy, server = f"/var/tmp/{client.name}", f"{network.address(active.name)}:5565"
+    client.start_writing(["small"])
+    client.stop()
+    active.sh(f"zerofs-fast backup -c {CONFIG} {copy}")
+    active.sh(f"sed -e 's,{MOUNT}/data,{copy},' -e '/^.cluster.$/,/^resource/d' {CONFIG} >copy.toml")
+    active.sh(f"systemd-run --unit copy zerofs-fast run -c /root/copy.toml --read-only --listen {server}")
+    wait_until("the backup is served", lambda: "5565" in active.sh("ss -Htln"), 90)
+    expect(not client.lost(server), "the backup has every acknowledged write")
+    active.sh(f"systemctl stop copy; rm -r {copy}")
 
 
 def replace_node(cluster: Cluster, client: Client) -> None:

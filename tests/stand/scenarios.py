@@ -26,6 +26,7 @@ SCENARIOS: dict[str, Scenario] = {
         operations.single_copy,
         failures.resync,
         operations.replica,
+        operations.backup,
         operations.replace_node,
         operations.force_promote,
     ]

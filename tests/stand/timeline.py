@@ -21,6 +21,7 @@ STAGES = {
 def report_failover(node: Guest, since: float) -> None:
     last = since + node.clock_ahead()
     journal = node.sh(f"journalctl --quiet --output short-unix --since @{last:.3f}")
+    (node.dir / f"failover-{since:.0f}.log").write_text(f"{last:.6f} the failure\n{journal}")
     stages = []
     for stage, pattern in STAGES.items():
         if found := re.search(rf"^([\d.]+) .*{pattern}", journal, re.MULTILINE):
