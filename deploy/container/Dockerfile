@@ -1,6 +1,6 @@
 # From the top of the repository: docker build -f deploy/container/Dockerfile -t zerofs-fast .
 
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --bin zerofs-fast \
