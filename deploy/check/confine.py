@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pyseccomp as seccomp  # type: ignore[import-untyped]
+import pyseccomp as seccomp  # type: ignore[import-not-found]
 
 DEPLOY = Path(__file__).resolve().parent.parent
 
@@ -20,12 +20,10 @@ def container_filter() -> seccomp.SyscallFilter:
     rules = seccomp.SyscallFilter(seccomp.KILL_PROCESS)
     for rule in json.loads((DEPLOY / "container/seccomp.json").read_text())["syscalls"]:
         action = seccomp.ALLOW if rule["action"] == "SCMP_ACT_ALLOW" else seccomp.ERRNO(rule["errnoRet"])
-        conditions = [
-            seccomp.Arg(
-                arg["index"], getattr(seccomp, arg["op"].removeprefix("SCMP_CMP_")), arg["value"], arg.get("valueTwo", 0)
-            )
-            for arg in rule.get("args", [])
-        ]
+        conditions = []
+        for arg in rule.get("args", []):
+            comparison = getattr(seccomp, arg["op"].removeprefix("SCMP_CMP_"))
+            conditions.append(seccomp.Arg(arg["index"], comparison, arg["value"], arg.get("valueTwo", 0)))
         for name in rule["names"]:
             rules.add_rule(action, name, *conditions)
     return rules
@@ -40,7 +38,8 @@ def unit_filter() -> seccomp.SyscallFilter:
         return {call for name in names for call in (expand(groups[name]) if name in groups else [name])}
 
     allowed: set[str] = set()
-    for negation, names in re.findall("^SystemCallFilter=(~?)(.*)", (DEPLOY / "systemd/sandbox.conf").read_text(), re.M):
+    sandbox = (DEPLOY / "systemd/sandbox.conf").read_text()
+    for negation, names in re.findall("^SystemCallFilter=(~?)(.*)", sandbox, re.M):
         allowed = allowed - expand(names.split()) if negation else allowed | expand(names.split())
     rules = seccomp.SyscallFilter(seccomp.KILL_PROCESS)
     for name in allowed:

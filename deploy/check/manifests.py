@@ -3,7 +3,7 @@
 import tomllib
 from typing import Any
 
-import kubernetes_validate  # type: ignore[import-untyped]
+import kubernetes_validate  # type: ignore[import-not-found]
 import yaml  # type: ignore[import-untyped]
 from confine import DEPLOY
 

@@ -34,7 +34,7 @@ class Server:
         self.systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self.systemd.bind(str(home / "notify"))
         self.systemd.settimeout(PATIENCE_SECONDS)
-        self.env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.environ["PYTHONPATH"], "ZEROFS_ADMIN_TOKEN": TOKEN, **env}
+        self.env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")} | {"ZEROFS_ADMIN_TOKEN": TOKEN} | env
         self.process: subprocess.Popen[bytes] | None = None
 
     def _confined(self, *args: str) -> list[str]:
