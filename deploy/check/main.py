@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -28,8 +29,18 @@ CONNECTED = 'zerofs_replication_mode{mode="connected"} 1'
 STANDALONE = (DEPLOY / "systemd/main.toml").read_text().replace("CHANGEME", PASSWORD)
 
 
+def command_of_unit(name: str, key: str) -> list[str]:
+    (line,) = re.findall(f"^{key}=(.*)", (DEPLOY / f"systemd/{name}@.service").read_text(), re.M)
+    return shlex.split(line.replace("$$", "$").replace("/usr/bin/", ""))
+
+
 def args_of_unit(name: str) -> list[str]:
-    return str(re.findall("^ExecStart=(.*)", (DEPLOY / f"systemd/{name}@.service").read_text(), re.M)[0]).split()[1:]
+    return command_of_unit(name, "ExecStart")[1:]
+
+
+def takes_its_turn_at_backups(server: Server) -> bool:
+    condition = command_of_unit("zerofs-fast-backup", "ExecCondition")
+    return subprocess.run(condition, env=server.env | {"CONFIG": str(server.config)}).returncode == 0
 
 
 def secret(scratch: Path) -> dict[str, str]:
@@ -73,6 +84,7 @@ def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
     first, second = sorted(nodes, key=lambda node: LEADS[0] not in node.metrics())
     first.await_samples(*LEADS)
     expect_io_uring(first)
+    assert takes_its_turn_at_backups(first) and not takes_its_turn_at_backups(second)
 
     targets = ",".join(f"{node.address}:{PORTS['ninep']}" for node in nodes)
     first.command("import", str(DEPLOY), targets)
@@ -106,8 +118,10 @@ def run_standalone(new_server: NewServer, scratch: Path) -> list[str]:
     server.expect_notice("READY=1")
     expect_io_uring(server)
     server.command("import", str(DEPLOY), f"unix:{server.home}/9p.sock")
+    assert takes_its_turn_at_backups(server)
     variables = {"${CONFIG}": str(server.config), "$BACKUP_TO": f"{scratch}/backup"}
     server.command(*(variables.get(arg, arg) for arg in args_of_unit("zerofs-fast-backup")))
+    assert any((scratch / "backup").iterdir())
     server.await_samples("zerofs_log_stored_bytes ")
     page = server.metrics()
     server.stop()
