@@ -40,7 +40,9 @@ class Guest:
             *["-virtfs", f"local,path={share},mount_tag=share,security_model=none,readonly=on"],
             *["-device", "virtio-rng-pci", "-serial", f"file:{self.dir}/console.log"],
         ]
-        (self.dir / "qemu").write_text(f"exec qemu-system-x86_64 {shlex.join(options)}\n")
+        # A guest that has to wait for the host's CPU is taken for dead. Between sessions, the autogroup's nice counts.
+        first = "echo -10 >/proc/self/autogroup\nexec nice -n -10"
+        (self.dir / "qemu").write_text(f"{first} qemu-system-x86_64 {shlex.join(options)}\n")
 
     def replace_disks(self) -> None:
         run("cp", "--sparse=always", "--reflink=auto", self.image.disk, self.dir / "root.img")

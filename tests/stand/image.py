@@ -11,8 +11,12 @@ PACKAGES = [
     *["pacemaker", "pacemaker-cli-utils", "corosync", "corosync-qdevice", "corosync-qnetd", "pcs"],
     *["drbd-utils", "resource-agents", "psmisc", "fence-agents", "ipmitool", "curl", "e2fsprogs"],
 ]
-# An emulated guest would take long over these, in `depmod` and at boot.
-UNUSED_DRIVERS = ["ata", "gpu", "hid", "infiniband", "media", "net/ethernet", "net/wireless", "scsi", "usb"]
+# An emulated guest would take long over the others, in `depmod` and at boot.
+MODULES = [
+    *["arch/x86/crypto", "crypto", "lib", "net/9p", "net/core"],
+    *[f"drivers/{name}" for name in ["block", "char/hw_random", "net/net_failover", "net/virtio_net", "virtio"]],
+    *[f"fs/{name}" for name in ["9p", "autofs", "ext4", "fscache", "jbd2", "mbcache", "netfs"]],
+]
 UNUSED_UNITS = ["apt-daily.timer", "e2scrub_reap", "fstrim.timer", "getty.target", "systemd-logind"]
 # Each of these has a unit too. With the script, every `systemctl enable` reloads systemd three times.
 UNUSED_INIT_SCRIPTS = ["corosync", "corosync-qnetd", "pacemaker", "pcsd", "pcsd-ruby"]
@@ -68,9 +72,14 @@ class Image:
         run("install", "-Dm600", self.key.with_suffix(".pub"), root / "root/.ssh/authorized_keys")
 
         [modules] = (root / "usr/lib/modules").iterdir()
-        for name in UNUSED_DRIVERS:
-            shutil.rmtree(modules / "kernel/drivers" / name)
+        trim(modules / "kernel")
         run("chroot", root, "depmod", modules.name)
         run("chroot", root, "update-initramfs", "-u", limit=600)
         for name in ["vmlinuz", "initrd.img"]:
             shutil.copy(root / "boot" / f"{name}-{modules.name}", self.dir / name)
+
+
+def trim(kernel: Path) -> None:
+    for module in list(kernel.rglob("*.ko")):
+        if not str(module.relative_to(kernel)).startswith(tuple(MODULES)):
+            module.unlink()
