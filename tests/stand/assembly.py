@@ -95,7 +95,7 @@ def form_cluster(cluster: Cluster) -> None:
 def authenticate(node: Guest, hosts: list[Guest]) -> None:
     for_all(hosts, lambda host: host.sh("systemctl start pcsd"))
     names = " ".join(f"{host.name} addr={network.address(host.name)}" for host in hosts)
-    node.sh(f"pcs --request-timeout=300 host auth {names} -u hacluster -p {PCS_PASSWORD}")
+    node.sh(f"pcs host auth {names} -u hacluster -p {PCS_PASSWORD}")
 
 
 def test_fencing(cluster: Cluster) -> None:

@@ -66,6 +66,8 @@ class Image:
         run("chroot", root, "systemctl", "disable", *UNUSED_INIT_SCRIPTS, "logd")
         with (root / "etc/default/pcsd").open("a") as settings:
             settings.write("PCSD_WORKER_COUNT=1\n")
+        # An emulated pcsd may take over a minute to answer, and `pcs cluster setup` has no option for that.
+        run("sed", "-i", "/^default_request_timeout/s/60$/600/", root / "usr/lib/python3/dist-packages/pcs/settings.py")
 
         self.key.unlink(missing_ok=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.key)
