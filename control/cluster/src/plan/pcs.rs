@@ -90,11 +90,12 @@ fi
     )
 }
 
+/// A device does one thing at a time, so fencing has to wait for a monitor that is under way. That should be rare.
 fn fence_device(DataNode { host, fence, .. }: &DataNode) -> String {
     let options = fence.options.iter().map(|(key, value)| format!(" {key}={}", shell_words::quote(value)));
     let (name, agent, options) = (&host.name, &fence.agent, options.collect::<String>());
     format!(
-        r#"pcs -f "$cib" stonith create fence-{name} {agent} pcmk_host_list={name}{options} op monitor interval=60s
+        r#"pcs -f "$cib" stonith create fence-{name} {agent} pcmk_host_list={name}{options} op monitor interval=600s
 pcs -f "$cib" constraint location fence-{name} avoids {name}
 "#
     )
