@@ -1,9 +1,9 @@
 //! The C library and the Python package, used as their users do.
 
-use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use tempfile::TempDir;
 use zf_client::{Client, Identity, Lock, Options};
@@ -19,9 +19,15 @@ fn targets(pair: &Pair) -> String {
     format!("{},{}", pair.standby.address(), pair.leader.address())
 }
 
-/// Cargo has left the libraries beside this test, since `zf-c` is a dev-dependency.
+/// Cargo has built it, since `zf-c` is a dev-dependency, but tells a test neither where nor in which of its variants.
+fn built(library: &str) -> PathBuf {
+    let variants = fs::read_dir(Path::new(env!("CARGO_BIN_EXE_zerofs-fast")).with_file_name("build/zf-c")).unwrap();
+    let paths = variants.map(|variant| variant.unwrap().path().join("out").join(library)).filter(|path| path.exists());
+    paths.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).expect("the library has been built")
+}
+
 fn compile(source: &str, library: &str, dir: &TempDir) -> Command {
-    let (program, library) = (dir.path().join("program"), env::current_exe().unwrap().with_file_name(library));
+    let (program, library) = (dir.path().join("program"), built(library));
     let mut cc = Command::new("cc");
     cc.args(["-Wall", "-Wextra", "-Werror", "-pthread", "-Wl,--strip-debug", "-I"]).arg(in_repository("ffi/c/include"));
     cc.arg(in_repository(source)).arg(library).args(["-ldl", "-lm", "-o"]).arg(&program);

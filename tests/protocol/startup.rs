@@ -150,6 +150,8 @@ fn a_volume_admits_one_server_and_one_password() -> Test {
     Peer::root(&server).put(ROOT, "file", b"data")?;
     assert_refuses(&site, "9p.sock");
     edit_config(&site, "9p.sock", "other.sock")?;
+    assert_refuses(&site, "rpc.sock");
+    edit_config(&site, "rpc.sock", "another.sock")?;
     assert_refuses(&site, "in use by another server");
     assert_eq!(Peer::over_unix(&server, &site.socket()).contents(ROOT, "file")?, b"data");
     server.stop();

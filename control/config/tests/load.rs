@@ -71,6 +71,8 @@ fn every_key_loads_although_unused_variables_are_unset() {
     assert!(config.sync_writes && !config.ignore_fsync);
     assert_eq!(config.addresses, ["127.0.0.1:5564".parse().unwrap(), "[::1]:5564".parse().unwrap()]);
     assert_eq!(config.unix_socket.unwrap(), Path::new("/run/zerofs/9p.sock"));
+    assert_eq!(config.rpc_addresses, ["127.0.0.1:7000".parse().unwrap()]);
+    assert_eq!(config.rpc_socket.unwrap(), Path::new("/run/zerofs/rpc.sock"));
 }
 
 #[test]
@@ -79,7 +81,7 @@ fn each_unused_part_gets_one_notice() {
     let subjects: Vec<_> = notices.iter().map(|line| line.split_once(" has no effect: ").unwrap().0).collect();
     assert_eq!(
         subjects.join(" "),
-        "cache.warm_metadata [servers.nfs] [servers.nbd] [servers.rpc] [servers.webui] \
+        "cache.warm_metadata [servers.nfs] [servers.nbd] [servers.webui] \
          lsm.l0_max_ssts lsm.max_concurrent_compactions gc.interval_secs gc.busy_backlog_interval_secs \
          gc.busy_backlog_dead_percent gc.tail_scrub_min_dead_percent gc.min_batches_per_pass gc.compact_round_max_mib \
          gc.read_directed [telemetry] storage.storage_class [aws] [azure] [gcp]"
