@@ -15,6 +15,8 @@ from pathlib import Path
 PROBE_FILE = "probe"
 PROBE_TEXT = b"still here\n"
 UPLOAD_PIECE_BYTES = 2 << 20
+# The first fault meets a writer at full speed. After that, the guests need the CPU to recover.
+FULL_SPEED_SECS, SLOWDOWN = 30, {"large": 10, "small": 3, "probe": 2}
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def probe(dir: Path) -> Operation:
 
 
 def main(kind: str, dir: Path) -> None:
-    uploaded = 0
+    uploaded, started = 0, time.time()
     for count in itertools.count():
         if kind == "large":
             operation, period = write(dir, "large", uploaded, UPLOAD_PIECE_BYTES), 0.5
@@ -63,6 +65,8 @@ def main(kind: str, dir: Path) -> None:
         else:
             operation, period = probe(dir), 0.1
         print(json.dumps(asdict(operation)), flush=True)
+        if operation.began > started + FULL_SPEED_SECS:
+            period *= SLOWDOWN[kind]
         time.sleep(max(0, operation.began + period - time.time()))
 
 
