@@ -33,7 +33,7 @@ def description(cluster: Cluster) -> str:
         if host in cluster.nodes:
             text += (
                 f'fence = {{ agent = "fence_ipmilan", ip = "{network.controller_address(host.name)}", lanplus = 1, '
-                f'cipher = 3, username = "{IPMI_USER}", password = "{IPMI_PASSWORD}" }}\n'
+                f'cipher = 3, power_wait = 1, username = "{IPMI_USER}", password = "{IPMI_PASSWORD}" }}\n'
             )
     return text
 

@@ -169,15 +169,17 @@ def lose_peer_in_write(cluster: Cluster, client: Client) -> None:
     _, [peer, *others] = cluster.roles()
     for other in others:
         other.sh(f"drbdadm detach {RESOURCE}")
-    client.start_writing(["small"])
-    since = peer.power_off()
-    wait_until("a write fails", lambda: client.errors(since), 120)
+    try:
+        client.start_writing(["small"])
+        since = peer.power_off()
+        wait_until("a write fails", lambda: client.errors(since), 120)
+        expect_no_writes(client, since)
+    finally:
+        for other in others:
+            other.sh(f"drbdadm adjust {RESOURCE}")
     errors = [errno.errorcode[error] for error in client.errors(since)]
     say(f"  the write in flight got {errors[0]}")
     expect(errors[0] == "EIO", "it gets EIO")
-    expect_no_writes(client, since)
-    for other in others:
-        other.sh(f"drbdadm adjust {RESOURCE}")
     cluster.heal(after_failed_actions=True)
     client.await_writes(300)
 

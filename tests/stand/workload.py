@@ -34,10 +34,11 @@ class Operation:
 def write(dir: Path, name: str, offset: int, length: int) -> Operation:
     data, began, error = os.urandom(length), time.time(), 0
     try:
-        with open(os.open(dir / name, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+        # With a buffer, closing would repeat a write that has failed, and report the second error.
+        with open(os.open(dir / name, os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
             file.seek(offset)
-            file.write(data)
-            file.flush()
+            while (done := file.tell() - offset) < length:
+                file.write(data[done:])
             os.fsync(file.fileno())
     except OSError as failure:
         error = failure.errno or -1
