@@ -174,6 +174,9 @@ def lose_peer_in_write(cluster: Cluster, client: Client) -> None:
         since = peer.power_off()
         wait_until("a write fails", lambda: client.errors(since), 120)
         expect_no_writes(client, since)
+        # DRBD 9.3.3 can stay in Negotiating if a disk attaches while another node connects.
+        peer.boot()
+        client.await_writes(300)
     finally:
         for other in others:
             other.sh(f"drbdadm adjust {RESOURCE}")
@@ -181,7 +184,6 @@ def lose_peer_in_write(cluster: Cluster, client: Client) -> None:
     say(f"  the write in flight got {errors[0]}")
     expect(errors[0] == "EIO", "it gets EIO")
     cluster.heal(after_failed_actions=True)
-    client.await_writes(300)
 
 
 def resync(cluster: Cluster, client: Client) -> None:
