@@ -40,6 +40,7 @@ pub fn resource_file(site: &Site) -> String {
     // The scripts take every host for a node of Pacemaker's, and would wait for the witness until their timeout.
     let has_tiebreaker = site.witness.is_some() && site.drbd == DrbdVersion::V9;
     let hide_witness = if has_tiebreaker { format!("DRBD_NODE_ID_{}= ", site.nodes.len()) } else { String::new() };
+    let fence_peer = format!("{hide_witness}/usr/lib/drbd/crm-fence-peer.{scripts} --timeout {FENCE_PEER_SECS}");
     let mut text = format!(
         r#"# For /etc/drbd.d on every host of this {profile} site.
 resource {resource} {{
@@ -61,7 +62,8 @@ resource {resource} {{
         c-fill-target 1M;{disk}
     }}
     handlers {{
-        fence-peer "{hide_witness}/usr/lib/drbd/crm-fence-peer.{scripts} --timeout {FENCE_PEER_SECS}";
+        # Once its time is up, the script fails with 1 if another change to the CIB gets in first. The volume would stay frozen.
+        fence-peer "{fence_peer}; code=$?; [ $code = 1 ] || exit $code; {fence_peer}";
         {unfence} "{hide_witness}/usr/lib/drbd/crm-unfence-peer.{scripts}";
     }}
 "#
