@@ -86,16 +86,17 @@ def prepare_nodes(cluster: Cluster) -> None:
 
 def form_cluster(cluster: Cluster) -> None:
     first = cluster.nodes[0]
-    authenticate(first, cluster.hosts)
+    authenticate(cluster)
     first.sh("plan/cluster.sh; plan/resources.sh", limit=900)
     for_all(cluster.hosts, lambda host: host.sh("systemctl stop pcsd"))
     cluster.heal()
 
 
-def authenticate(node: Guest, hosts: list[Guest]) -> None:
-    for_all(hosts, lambda host: host.sh("systemctl start pcsd"))
-    names = " ".join(f"{host.name} addr={network.address(host.name)}" for host in hosts)
-    node.sh(f"pcs host auth {names} -u hacluster -p {PCS_PASSWORD}")
+def authenticate(cluster: Cluster) -> None:
+    for_all(cluster.hosts, lambda host: host.sh("systemctl start pcsd"))
+    names = [f"{node.name} addr={network.address(node.name)}" for node in cluster.nodes]
+    names += [network.address(witness.name) for witness in cluster.witnesses]
+    cluster.nodes[0].sh(f"pcs host auth {' '.join(names)} -u hacluster -p {PCS_PASSWORD}")
 
 
 def test_fencing(cluster: Cluster) -> None:

@@ -17,6 +17,7 @@ pub fn cluster_script(site: &Site) -> String {
         format!(
             "
 # The witness gives its vote to one side of a split, so that one node can go on and never both.
+# `pcs host auth` must have been given this address, not the witness's name.
 pcs quorum device add timeout=3000 sync_timeout=10000 model net host={} algorithm=ffsplit
 ",
             witness.address
