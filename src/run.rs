@@ -78,7 +78,7 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
     let config = args.adapt(Config::load(path)?);
     config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
-    let take_seat = |replication| Seat::take(replication, &*system().entropy);
+    let take_seat = |replication| Seat::take(replication, &system());
     let seat = config.replication.as_ref().map(take_seat).transpose()?;
     // Pacemaker brings the floating IP up only once the server is ready.
     let bind = if config.cluster.is_some() { Listener::bind_early } else { Listener::bind };

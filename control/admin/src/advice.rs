@@ -131,6 +131,10 @@ impl Status {
     fn for_pair(&self) -> Option<Advice> {
         let hears_peer = self.peer.as_ref().is_some_and(|peer| peer.is_present);
         Some(match (self.mode?, hears_peer) {
+            (Mode::Connected, _) if self.journals == Some(false) => (
+                "fsync waits for the bucket. If that lasts, check journal_dir on both nodes, and read their logs:",
+                READ_LOG,
+            ),
             (Mode::Connected, _) => return None,
             (Mode::Solo, true) => {
                 ("Wait: the standby is catching up. If that lasts, read the log on both nodes:", READ_LOG)

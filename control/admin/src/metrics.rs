@@ -68,6 +68,8 @@ impl Display for Metrics {
         page.gauge("lineage_token", "Grows when acknowledged writes may have been lost.", status.token)?;
         let (covered, copies) = (u8::from(status.covered), status.replication);
         page.gauge("replication_covered", "1 if the standby has all that was acknowledged.", Some(covered))?;
+        let journals = status.journals.map(u8::from);
+        page.gauge("replication_journals", "1 if fsync waits for the two journals, 0 if for the bucket.", journals)?;
         page.gauge("replication_copies", "The copies that an acknowledged write has.", Some(copies.copies))?;
         page.gauge("replication_required_copies", "The copies that a write needs.", Some(copies.required))?;
         let silence = status.peer.as_ref().map(|peer| seconds(peer.silent_ms));

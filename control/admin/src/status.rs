@@ -17,6 +17,8 @@ pub struct Status {
     pub positions: Positions,
     /// Whether the standby has all that was acknowledged, and may take over.
     pub covered: bool,
+    /// Whether fsync waits for the two journals, and not for the bucket. `None` without `journal_dir`.
+    pub journals: Option<bool>,
     pub replication: Copies,
     /// Present where writes need two copies.
     pub checks: Option<Checks>,

@@ -25,6 +25,7 @@ impl fmt::Display for Status {
             ("serving", Some(serving)),
             ("peer", self.peer.as_ref().map(peer)),
             ("covered", is_paired.then(|| yes_or_no(self.covered))),
+            ("fsync", self.journals.map(|in_use| if in_use { "to both journals" } else { "to the bucket" }.into())),
             ("copies", Some(self.replication.to_string())),
             ("failovers", is_paired.then(|| self.failovers.to_string())),
             ("epoch", self.epoch.map(|epoch| epoch.to_string())),

@@ -51,6 +51,7 @@ pub(crate) fn console(subject: &dyn Subject, access: Access, uptime: Duration) -
         "mode": status.mode,
         "serving": status.serving,
         "replication": status.replication,
+        "journals": status.journals,
         "is_paired": status.is_paired(),
         "epoch": status.epoch,
         "failovers": status.failovers,

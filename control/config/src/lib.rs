@@ -25,7 +25,7 @@ pub use cluster::{Cluster, Profile};
 pub use config::{Compression, Config, check_password};
 pub use error::{ConfigError, Location};
 pub use fencing::{FenceDevice, cuts_power};
-pub use replication::{PeerLink, Replication, Role};
+pub use replication::{Journal, PeerLink, Replication, Role};
 pub use secret::Secret;
 pub use site::{DEFAULT_NAME, DataNode, DrbdVersion, Host, Site};
 pub use starter::{create, template, template_for_site};

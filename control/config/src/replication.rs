@@ -1,6 +1,7 @@
 //! Reads `[replication]`, which makes the server one node of a pair.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -13,6 +14,8 @@ use crate::storage::{Provider, Storage};
 use crate::substitute::{self, Env};
 
 const MAX_NODE_ID_BYTES: usize = 255;
+const JOURNAL_MIB: u64 = 128;
+const JOURNAL_MIB_RANGE: RangeInclusive<u64> = 4..=4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replication {
@@ -24,6 +27,14 @@ pub struct Replication {
     pub force_recovery: bool,
     /// For the node's lock and control socket. It is below `cache.dir`, so it may be relative, and may not exist yet.
     pub state_dir: PathBuf,
+    pub journal: Option<Journal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Journal {
+    /// This node's own, below `journal_dir`. It is absolute, and may not exist yet.
+    pub dir: PathBuf,
+    pub size_mib: u64,
 }
 
 /// Only a hint for the first start.
@@ -74,8 +85,26 @@ pub(crate) fn read(
         }
         (None, None) => None,
     };
-    let state_dir = state_dir(&root.require("cache.dir")?, env, storage, &node_id)?;
-    Ok(Some(Replication { node_id, role, link, force_recovery, state_dir }))
+    let name = dir_name(storage, &node_id);
+    let state_dir = state_parent(&root.require("cache.dir")?, env)?.join(format!("zerofs-fast-node-{name}"));
+    let journal = journal(&section, env, &name)?;
+    Ok(Some(Replication { node_id, role, link, force_recovery, state_dir, journal }))
+}
+
+fn journal(section: &Node, env: Env, name: &str) -> Result<Option<Journal>, ConfigError> {
+    let size = section.get("journal_size_mb");
+    let Some(dir) = section.get("journal_dir") else {
+        return size.map_or(Ok(None), |size| Err(size.invalid_key("needs journal_dir")));
+    };
+    let parent = PathBuf::from(substitute::text(&dir, env)?);
+    if !parent.is_absolute() {
+        return Err(dir.invalid("must be an absolute path, so that every start finds the same journal"));
+    }
+    let size_mib = size.as_ref().map_or(Ok(JOURNAL_MIB), Node::whole_number)?;
+    if let Some(size) = size.filter(|_| !JOURNAL_MIB_RANGE.contains(&size_mib)) {
+        return Err(size.invalid(&format!("must be from {} to {}", JOURNAL_MIB_RANGE.start(), JOURNAL_MIB_RANGE.end())));
+    }
+    Ok(Some(Journal { dir: parent.join(format!("zerofs-fast-journal-{name}")), size_mib }))
 }
 
 fn node_id(node: &Node, env: Env) -> Result<String, ConfigError> {
@@ -140,18 +169,21 @@ fn reaches(host: &Host, own: IpAddr) -> bool {
     host == own.to_canonical() || (own.is_unspecified() && host.is_loopback() && host.is_ipv4() == own.is_ipv4())
 }
 
-/// The name must stay the same from release to release: a restart proves itself by holding the same lock.
-fn state_dir(cache_dir: &Node, env: Env, storage: &Storage, node_id: &str) -> Result<PathBuf, ConfigError> {
+fn state_parent(cache_dir: &Node, env: Env) -> Result<PathBuf, ConfigError> {
     let parent = PathBuf::from(substitute::text(cache_dir, env)?);
     if parent.as_os_str().is_empty() {
         return Err(cache_dir.invalid("is empty; a node of a pair keeps its lock and its control socket there"));
     }
+    Ok(parent)
+}
+
+/// It must stay the same from release to release: a restart proves itself by holding the same lock, and finds its journal.
+fn dir_name(storage: &Storage, node_id: &str) -> String {
     let volume = match storage {
         Storage::Directory(dir) => dir.components().collect::<PathBuf>().as_os_str().as_bytes().to_vec(),
         Storage::Bucket(bucket) => bucket.url.trim_end_matches('/').into(),
     };
     // Neither part can hold a NUL.
     let hash = Sha256::new().chain_update(volume).chain_update([0]).chain_update(node_id).finalize();
-    let hex: String = hash[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(parent.join(format!("zerofs-fast-node-{hex}")))
+    hash[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -39,6 +39,7 @@ fn the_sample_loads() {
         force_recovery: false,
         // From `printf '/srv/zerofs\0node-a' | sha256sum`.
         state_dir: PathBuf::from("/var/cache/zerofs/zerofs-fast-node-fcc002c26a3839b5"),
+        journal: None,
     };
     assert_eq!(replication(&[]), expected);
     assert_eq!(replication(&[("leader", "standby")]).role, Role::Standby);

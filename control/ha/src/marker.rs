@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use zf_log::Epoch;
+use zf_log::{Epoch, JournalId};
 
 /// The operator's name for a node. It stays the same across restarts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub struct Term {
     pub epoch: Epoch,
     pub token: u64,
     pub unsynced: Unsynced,
+    /// The leader's and the standby's. Each has all that was fsynced and may not be in the bucket.
+    pub journals: Option<[JournalId; 2]>,
 }
 
 /// Where a term's writes are that have been acknowledged, but may not be in the bucket.
@@ -93,5 +95,9 @@ impl Marker {
 
     pub fn unsynced(&self) -> Option<Unsynced> {
         self.term.as_ref().map(|term| term.unsynced)
+    }
+
+    pub fn journals(&self) -> Option<[JournalId; 2]> {
+        self.term.as_ref()?.journals
     }
 }

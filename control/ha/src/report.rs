@@ -1,7 +1,7 @@
 //! What the nodes tell each other. A heartbeat is one report, and its answer is another.
 
 use serde::{Deserialize, Serialize};
-use zf_log::Epoch;
+use zf_log::{Epoch, JournalId};
 
 use crate::marker::{Incarnation, NodeId};
 
@@ -12,6 +12,8 @@ pub struct Report {
     pub stance: Stance,
     /// An incarnation that the sender knows will never answer again: itself, or one whose lock it holds.
     pub ended: Option<Incarnation>,
+    /// The one that it can write for the leader that it follows.
+    pub journal: Option<JournalId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -25,6 +25,12 @@ pub enum PairError {
     #[error("cannot pair with {peer}")]
     Mismatch { peer: String, source: Mismatch },
 
+    #[error(
+        "this node's journal is damaged, and is now {}; start both nodes, so that the other recovers from its own",
+        .0.display()
+    )]
+    DamagedJournal(PathBuf),
+
     #[error(transparent)]
     Retired(#[from] Retirement),
 

@@ -2,11 +2,12 @@
 //!
 //! [`life`] follows a node from its start to its end. Beside it, on a thread that no bulk work shares, run the tasks that
 //! feed the state machine: [`decide`] for the marker, [`heartbeat`] and [`listener`] for the peer, and [`link`] for the
-//! leader's connection to the standby. They meet in [`state`], which also sets the gate.
+//! leader's connection to the standby, and [`journal`] for the local disk. They meet in [`state`], which also sets the gate.
 
 mod decide;
 mod error;
 mod heartbeat;
+mod journal;
 mod leave;
 mod life;
 mod link;

@@ -70,7 +70,7 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { settings, peer, .. }: Seat,
+        Seat { settings, peer, journal_dir, .. }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
@@ -90,6 +90,7 @@ impl Pair {
             round_trips: Default::default(),
             bulk: Handle::current(),
             mirror_memory,
+            journal_dir: journal_dir.map(Arc::new),
             volume,
             outside,
         });
@@ -104,6 +105,9 @@ impl Pair {
             witness =
                 Some(Witness::summon(peer, shared.volume.master(), shared.me.incarnation).map_err(PairError::Witness)?);
             tasks.spawn_on(keep_beating(shared.clone(), peer.clone()), &lease);
+        }
+        if shared.journal_dir.is_some() {
+            tasks.spawn_on(shared.clone().follow_journals(), &lease);
         }
         tasks.spawn_on(decide(shared.clone(), shared.volume.marker()?, duties_in), &lease);
         Ok(Self { shared, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
@@ -181,6 +185,7 @@ impl Pair {
                     sleep(POLICY.abandoned).await;
                     shared.tell(|state, _| state.node.opening_was_fenced());
                 }
+                Err(StoreError::BrokenTail(_)) if shared.journal_is_named() => return Err(shared.disown_journal()),
                 done => done?,
             }
         }
@@ -244,7 +249,10 @@ impl Shared {
     async fn recover(&self, fenced: Fenced, lineage: Lineage) -> Result<Volume, StoreError> {
         let following =
             |state: &mut State, _| state.following.as_mut().map(|it| (it.mirror.clone(), it.follower.take()));
-        let (mirror, follower) = self.step(following).unzip();
+        let (mut mirror, follower) = self.step(following).unzip();
+        if let Lineage::Journaled { epoch, .. } = lineage {
+            mirror = Some(self.read_journal(epoch).await?);
+        }
         let volume = fenced.take_over(Inheritance { lineage, mirror, follower: follower.flatten() }).await?;
         self.tell(|state, _| state.node.recovered(volume.epoch(), volume.token()));
         Ok(volume)

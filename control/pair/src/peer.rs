@@ -74,6 +74,7 @@ pub(crate) struct Watermarks {
     pub indexed: Position,
     /// The standby that may take over.
     pub connected: Option<Incarnation>,
+    pub relies_on_journals: bool,
 }
 
 /// Where the standby's copy of the log ends.

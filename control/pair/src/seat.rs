@@ -8,37 +8,42 @@ use std::path::{Path, PathBuf};
 use zf_config::Replication;
 use zf_engine::{Endpoint, Listener};
 use zf_ha::{Identity, Incarnation, LockId, NodeId, Settings};
-use zf_store::Entropy;
+use zf_store::{JournalDir, Outside};
 
 use crate::error::PairError;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
-/// The node's lock, and its port for the peer.
+/// The node's lock, its port for the peer, and its journal.
 pub struct Seat {
     dir: PathBuf,
     pub(crate) settings: Settings,
     pub(crate) peer: Option<(Listener, String)>,
+    pub(crate) journal_dir: Option<JournalDir>,
 }
 
 impl Seat {
     /// The lock is held until the process ends or replaces itself, since holding it is what proves that.
-    pub fn take(config: &Replication, entropy: &dyn Entropy) -> Result<Self, PairError> {
+    pub fn take(config: &Replication, outside: &Outside) -> Result<Self, PairError> {
         let dir = &config.state_dir;
         let lock = lock_for_life(dir).map_err(|error| match error {
             TryLockError::WouldBlock => PairError::AlreadyRunning(dir.clone()),
             TryLockError::Error(source) => PairError::StateDir { dir: dir.clone(), source },
         })?;
-        let incarnation = Incarnation(u128::from_le_bytes(entropy.salt().0));
+        let incarnation = Incarnation(u128::from_le_bytes(outside.entropy.salt().0));
+        let open = |journal: &zf_config::Journal| JournalDir::open(&journal.dir, journal.size_mib, outside);
+        let journal_dir = config.journal.as_ref().map(open).transpose()?;
         let settings = Settings {
             me: Identity { node: NodeId(config.node_id.clone()), incarnation, lock },
             prefers_to_lead: config.role == zf_config::Role::Leader,
             force_recovery: config.force_recovery,
+            writes_journal: journal_dir.is_some() && config.link.is_some(),
+            old_journal: journal_dir.as_ref().map(JournalDir::held).transpose()?.flatten(),
         };
         let bind = |link: &zf_config::PeerLink| {
             Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
         };
-        Ok(Self { dir: dir.clone(), settings, peer: config.link.as_ref().map(bind).transpose()? })
+        Ok(Self { dir: dir.clone(), settings, peer: config.link.as_ref().map(bind).transpose()?, journal_dir })
     }
 
     /// Only its holder may use this directory.

@@ -8,8 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use zf_fs::InheritedLocks;
 use zf_ha::{Identity, Incarnation, Leadership, Moment, Node, Report, Retirement, Stage, Stance};
-use zf_log::{Authority, Bell, Latencies, Log, Mirror, Position};
-use zf_store::{Follower, Outside, Unlocked};
+use zf_log::{Authority, Bell, Journal, Latencies, Log, Mirror, Position};
+use zf_store::{Follower, JournalDir, Outside, Unlocked};
 
 use crate::peer::{Beat, Line, Watermarks};
 
@@ -31,12 +31,15 @@ pub(crate) struct Shared {
     /// Runs the follower.
     pub bulk: Handle,
     pub mirror_memory: usize,
+    pub journal_dir: Option<Arc<JournalDir>>,
 }
 
 pub(crate) struct State {
     pub node: Node,
     pub following: Option<Followed>,
     pub leading: Option<Leading>,
+    /// While it can be written.
+    pub journal: Option<Arc<Journal>>,
     pub is_swapping: bool,
     /// When the last request about the marker began that has been answered with its contents.
     pub marker_asked_at: Moment,
@@ -67,9 +70,9 @@ pub(crate) struct Leading {
 
 impl State {
     pub fn new(node: Node) -> Self {
-        let (following, leading, is_swapping, marker_asked_at) = Default::default();
+        let (following, leading, journal, is_swapping, marker_asked_at) = Default::default();
         let (is_ending, retirement, peer_trouble, answerer) = Default::default();
-        Self { node, following, leading, is_swapping, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
+        Self { node, following, leading, journal, is_swapping, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
     }
 
     /// Between its activation and its first client, a leader is still opening.
@@ -87,6 +90,7 @@ impl State {
             durable: log.gate().durable(),
             indexed: *indexed.borrow(),
             connected: self.node.candidate().filter(|_| self.node.is_connected()),
+            relies_on_journals: log.relies_on_journals(),
         };
         Beat { report: self.report(now), log: self.leading.as_ref().map(watermarks) }
     }

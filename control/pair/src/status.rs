@@ -38,6 +38,7 @@ impl Shared {
             token: term.map(|term| term.token),
             positions: positions(state),
             covered,
+            journals: self.journal_dir.is_some().then(|| covered && relies_on_journals(state)),
             replication: Copies {
                 copies: u8::from(has_leader) + u8::from(covered),
                 required: 1,
@@ -51,6 +52,11 @@ impl Shared {
             note: note(state, now),
         }
     }
+}
+
+fn relies_on_journals(state: &State) -> bool {
+    let as_told = || Some(state.following.as_ref()?.watermarks?.relies_on_journals);
+    state.leading.as_ref().map(|leading| leading.log.relies_on_journals()).or_else(as_told).unwrap_or(false)
 }
 
 fn role_of(stance: Stance) -> Role {
@@ -92,7 +98,7 @@ fn hindrance(node: &Node, now: Moment) -> Option<Hindrance> {
     }
     node.hindrance().map(|hindrance| match hindrance {
         zf_ha::Hindrance::NotFirst => Hindrance::NeverLed,
-        zf_ha::Hindrance::NeedsLeader(_) | zf_ha::Hindrance::NeedsStandby => Hindrance::OtherNode,
+        zf_ha::Hindrance::NeedsLeader(_) | zf_ha::Hindrance::NeedsStandby | zf_ha::Hindrance::NeedsJournal => Hindrance::OtherNode,
     })
 }
 

@@ -39,6 +39,9 @@ pub enum StoreError {
     #[error("{0} is damaged; stop both nodes, delete it, and start them again")]
     DamagedMarker(String),
 
+    #[error("neither the bucket nor this node has the part of the log that belongs in {0}")]
+    BrokenTail(String),
+
     #[error("there is no volume in {0}")]
     NoVolume(String),
 

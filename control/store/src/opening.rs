@@ -93,10 +93,12 @@ pub(crate) async fn replay(
     cx: &mut Context,
     scan: &mut SegmentScan<'_>,
     applied: Position,
-) -> Result<()> {
+) -> Result<Option<Position>> {
+    let mut last = None;
     while let Some(mut batch) = scan.next_batch::<Body>() {
+        last = batch.last().map(|record| record.placed.end).or(last);
         batch.retain(|record| record.placed.end > applied);
         fs.replay(cx, batch).await?;
     }
-    Ok(())
+    Ok(last)
 }

@@ -13,9 +13,9 @@ use zf_log::{Position, Rings};
 
 use crate::balance::{self, CoreState, Handover};
 use crate::connection::Connection;
-use crate::disk::{DiskError, SegmentIo};
+use crate::disk::{DiskError, SegmentIo, WRITE_TOKEN};
 use crate::engine::{Farewell, Shared};
-use crate::replication::{LINK_TOKEN, Shipper, Shipping};
+use crate::replication::{JOURNAL_TOKEN, LINK_TOKEN, Shipper, Shipping};
 use crate::ring::{Done, Op, Ring, Token};
 use crate::spin::{Idle, Spinner};
 use crate::worker::Worker;
@@ -197,6 +197,9 @@ impl<R: Ring> Core<R> {
             Done::Received(..) | Done::Sent(..) if token == LINK_TOKEN => {
                 self.shipping.as_mut().expect("only a pair has a link").complete(&mut self.ring, completion);
             }
+            Done::Opened(..) | Done::Written(..) if token == JOURNAL_TOKEN => {
+                self.shipping.as_mut().expect("only a pair has journals").complete(&mut self.ring, completion);
+            }
             Done::Received(result, buffer) => {
                 self.clients[token.0].is_busy = true;
                 self.clients[token.0].connection.received(result, buffer, &mut self.worker);
@@ -206,9 +209,9 @@ impl<R: Ring> Core<R> {
                 self.clients[token.0].connection.sent(result, parts, &mut self.worker);
                 self.touch(token.0);
             }
-            Done::Opened(file) => self.disk.opened(&mut self.ring, token, file, &mut self.worker)?,
+            Done::Opened(file) if token != WRITE_TOKEN => self.disk.opened(&mut self.ring, token, file, &mut self.worker),
             Done::Read(result, buffer) => self.disk.read(token, result, buffer, &mut self.worker),
-            Done::Written(result, parts) => self.disk.written(&mut self.ring, result, parts)?,
+            Done::Opened(..) | Done::Written(..) => self.disk.written(&mut self.ring, completion)?,
         }
         Ok(())
     }

@@ -7,23 +7,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, mem};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use foldhash::HashMap;
 use rustix::io::Errno;
 use slab::Slab;
-use zf_log::{Batch, Position, SegmentNo, aligned_buffer};
+use zf_log::{Position, SegmentNo, aligned_buffer};
 
+use crate::durable::DurableWriter;
 use crate::engine::Shared;
 use crate::reads::Fetch;
-use crate::ring::{FileMode, Op, Ring, Token, consume, take_front};
+use crate::ring::{Done, FileMode, Op, Ring, Token};
 use crate::worker::Worker;
 
 const MAX_READS: usize = 32;
 /// No more is read while this many jobs wait, since each may hold the blocks of a read.
 const MAX_JOBS: usize = 32;
 const MAX_OPEN_FILES: usize = 512;
-/// The token of the file being opened for writing. Those for reading are their segments' numbers.
-const WRITE_TOKEN: Token = Token(usize::MAX);
+/// The token of the file being written. Those being opened for reading have their segments' numbers.
+pub(crate) const WRITE_TOKEN: Token = Token(usize::MAX);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the log cannot be made durable in {}: {source}", path.display())]
@@ -40,9 +41,8 @@ pub(crate) struct SegmentIo<H> {
     read_count: usize,
     has_queue: bool,
 
-    writable: Option<(SegmentNo, H)>,
-    /// What is left to write of the batch that this core has taken.
-    batch: Option<Batch>,
+    writer: Option<DurableWriter<H>>,
+    /// Of the last batch that this core has taken.
     batch_start: Position,
     batch_rests: bool,
 }
@@ -61,8 +61,7 @@ impl<H: Clone> SegmentIo<H> {
             reads,
             read_count: 0,
             has_queue: false,
-            writable: None,
-            batch: None,
+            writer: None,
             batch_start: Position::default(),
             batch_rests: false,
         }
@@ -70,7 +69,7 @@ impl<H: Clone> SegmentIo<H> {
 
     /// Whether another core may wait for a read of ours, or the kernel be using a buffer, which closing a ring ignores.
     pub fn is_busy(&self) -> bool {
-        self.batch.is_some() || self.read_count > 0 || self.has_queue
+        self.writer.as_ref().is_some_and(DurableWriter::is_busy) || self.read_count > 0 || self.has_queue
     }
 
     /// Whether reads are being held back.
@@ -84,8 +83,11 @@ impl<H: Clone> SegmentIo<H> {
             match self.shared.storage.remote() {
                 Some(bucket) => bucket.upload(batch),
                 None => {
-                    (self.batch_start, self.batch) = (batch.start, Some(batch));
-                    self.write(ring);
+                    let segment = batch.start.segment();
+                    self.writer.take_if(|_| self.batch_start.segment() != segment);
+                    self.batch_start = batch.start;
+                    let open = || DurableWriter::new(WRITE_TOKEN, self.shared.storage.path(segment));
+                    self.writer.get_or_insert_with(open).write(ring, batch.start.offset(), batch.blocks);
                 }
             }
         }
@@ -105,15 +107,7 @@ impl<H: Clone> SegmentIo<H> {
         token: Token,
         file: io::Result<H>,
         worker: &mut Worker,
-    ) -> Result<(), DiskError> {
-        if token == WRITE_TOKEN {
-            match file {
-                Ok(file) => self.writable = Some((self.batch().start.segment(), file)),
-                Err(error) => return self.write_failed(error),
-            }
-            self.write(ring);
-            return Ok(());
-        }
+    ) {
         let segment = SegmentNo(token.0 as u64);
         let Some(File::Opening(fetches)) = self.readable.remove(&segment) else { unreachable!("it was being opened") };
         match file {
@@ -127,7 +121,6 @@ impl<H: Clone> SegmentIo<H> {
                 fetches.into_iter().for_each(|fetch| fetch.done(Err(io::Error::new(kind, error.clone())), worker));
             }
         }
-        Ok(())
     }
 
     fn fetch(&mut self, ring: &mut impl Ring<Handle = H>, fetch: Fetch) {
@@ -160,45 +153,15 @@ impl<H: Clone> SegmentIo<H> {
         self.readable.retain(|_, file| matches!(file, File::Opening(_)));
     }
 
-    fn batch(&mut self) -> &mut Batch {
-        self.batch.as_mut().expect("a batch is being written")
+    fn writer(&mut self) -> &mut DurableWriter<H> {
+        self.writer.as_mut().expect("a batch is being written")
     }
 
-    fn write(&mut self, ring: &mut impl Ring<Handle = H>) {
-        let start = self.batch().start;
-        if let Some((_, file)) = self.writable.clone().filter(|(segment, _)| *segment == start.segment()) {
-            ring.submit(
-                WRITE_TOKEN,
-                Op::Write { file, offset: start.offset(), parts: take_front(&mut self.batch().blocks) },
-            );
-        } else {
-            let path = self.shared.storage.path(start.segment());
-            ring.submit(WRITE_TOKEN, Op::Open { path, mode: FileMode::DurableWrite });
-        }
-    }
-
-    pub fn written(
-        &mut self,
-        ring: &mut impl Ring<Handle = H>,
-        result: io::Result<usize>,
-        parts: Vec<Bytes>,
-    ) -> Result<(), DiskError> {
-        let batch = self.batch();
-        let later = mem::replace(&mut batch.blocks, parts);
-        batch.blocks.extend(later);
-        match result {
-            Ok(0) => return self.write_failed(io::ErrorKind::WriteZero.into()),
-            Ok(len) => {
-                consume(&mut batch.blocks, len);
-                batch.start = batch.start + len;
-            }
+    pub fn written(&mut self, ring: &mut impl Ring<Handle = H>, done: Done<H>) -> Result<(), DiskError> {
+        match self.writer().complete(ring, done) {
+            Ok(false) => {}
+            Ok(true) => self.shared.log.batch_stored(self.batch_start),
             Err(error) => return self.write_failed(error),
-        }
-        if batch.blocks.is_empty() {
-            self.batch = None;
-            self.shared.log.batch_stored(self.batch_start);
-        } else {
-            self.write(ring);
         }
         Ok(())
     }
@@ -206,8 +169,7 @@ impl<H: Clone> SegmentIo<H> {
     /// A shortage passes, and the batch is then written again in full from memory. Space can run short although it was
     /// set aside, on a filesystem that copies on write. After any other error the disk's state is unknown.
     fn write_failed(&mut self, source: io::Error) -> Result<(), DiskError> {
-        let segment = self.batch().start.segment();
-        let error = DiskError { path: self.shared.storage.path(segment), source };
+        let error = DiskError { path: self.writer().path().into(), source };
         match Errno::from_io_error(&error.source) {
             Some(
                 Errno::NOSPC
@@ -231,9 +193,9 @@ impl<H: Clone> SegmentIo<H> {
     pub fn tick(&mut self, ring: &mut impl Ring<Handle = H>) {
         // A file that has been collected or evicted keeps its space for as long as it is open.
         self.close_readable();
-        self.writable.take_if(|(segment, _)| *segment < self.shared.log.gate().durable().segment());
+        self.writer.take_if(|_| self.batch_start.segment() < self.shared.log.gate().durable().segment());
         if mem::take(&mut self.batch_rests) {
-            self.write(ring);
+            self.writer().resume(ring);
         }
     }
 }

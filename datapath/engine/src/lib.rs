@@ -9,6 +9,7 @@ mod budget;
 mod connection;
 mod core;
 mod disk;
+mod durable;
 mod engine;
 mod jobs;
 mod listen;

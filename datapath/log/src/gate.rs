@@ -18,7 +18,9 @@ const FOR_EVER: u64 = u64::MAX;
 pub enum Need {
     /// The reply reveals the records up to here, so they must be committed.
     Committed(Position),
-    /// The reply promises that the records up to here survive a power loss.
+    /// The reply promises that the records up to here survive a power loss, in storage or in both journals of a pair.
+    Synced(Position),
+    /// The records up to here must be in storage.
     Durable(Position),
     /// The reply promises that the records up to `position` have enough copies. If a check that begins later than
     /// `after` cannot show that, the reply must be an error instead.
@@ -43,6 +45,7 @@ pub enum Claim {
 pub enum Commit {
     /// Once it is in the log and the standby, if one is awaited, has accepted it; or once it is durable.
     Logged,
+    /// Once an fsync of it would be answered.
     Durable,
     /// Once it is durable, and a check of the copies that began afterwards has ended.
     Checked,
@@ -60,6 +63,7 @@ pub enum Authority {
 /// Holds the watermarks.
 pub struct Gate {
     durable: AtomicU64,
+    journaled: AtomicU64,
     accepted: AtomicU64,
     awaits_standby: AtomicBool,
     commit: Commit,
@@ -74,6 +78,7 @@ impl Gate {
     pub fn new(durable: Position, commit: Commit) -> Self {
         Self {
             durable: AtomicU64::new(durable.0),
+            journaled: AtomicU64::new(0),
             accepted: AtomicU64::new(0),
             awaits_standby: AtomicBool::new(false),
             commit,
@@ -92,7 +97,7 @@ impl Gate {
                 Need::Confirmed { position, after: self.checks.last_begun() }
             }
             Claim::Seen | Claim::Done => Need::Committed(position),
-            Claim::Stored | Claim::Synced => Need::Durable(position),
+            Claim::Stored | Claim::Synced => Need::Synced(position),
         }
     }
 
@@ -102,7 +107,10 @@ impl Gate {
             _ if self.is_shut() => false,
             (Need::Committed(position), Commit::Logged) => self.is_replicated(position),
             (Need::Committed(position), Commit::Checked) => self.checks.has_checked(position),
-            (Need::Committed(position), Commit::Durable) | (Need::Durable(position), _) => position <= self.durable(),
+            (Need::Committed(position), Commit::Durable) | (Need::Synced(position), _) => {
+                position <= self.durable() || position <= self.journaled()
+            }
+            (Need::Durable(position), _) => position <= self.durable(),
             (Need::Confirmed { position, .. }, _) => self.checks.has_confirmed(position),
         }
     }
@@ -135,11 +143,8 @@ impl Gate {
         !self.awaits_standby() || position <= self.accepted().max(self.durable())
     }
 
-    pub(crate) fn needs_durable(&self, need: Need) -> Option<Position> {
-        match need {
-            Need::Committed(position) => (self.commit != Commit::Logged).then_some(position),
-            Need::Durable(position) | Need::Confirmed { position, .. } => Some(position),
-        }
+    pub(crate) fn commit(&self) -> Commit {
+        self.commit
     }
 
     /// `boot_time` is read only in a pair.
@@ -158,6 +163,11 @@ impl Gate {
     #[inline]
     pub fn durable(&self) -> Position {
         Position(self.durable.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub fn journaled(&self) -> Position {
+        Position(self.journaled.load(Ordering::Acquire))
     }
 
     #[inline]
@@ -188,6 +198,11 @@ impl Gate {
     pub(crate) fn advance_durable(&self, to: Position) {
         let before = self.durable.swap(to.0, Ordering::AcqRel);
         assert!(before <= to.0, "the durable watermark never moves back");
+    }
+
+    /// Returns whether it has moved.
+    pub(crate) fn advance_journaled(&self, to: Position) -> bool {
+        self.journaled.fetch_max(to.0, Ordering::AcqRel) < to.0
     }
 
     /// It moves back when another standby takes the place of the last.

@@ -37,6 +37,7 @@ pub enum Purpose {
     /// The word of a witness that a server has exited.
     Witness,
     Marker,
+    Journal,
 }
 
 impl MasterKey {
@@ -49,6 +50,7 @@ impl MasterKey {
             Purpose::Peer => b"zerofs-fast peer",
             Purpose::Witness => b"zerofs-fast witness",
             Purpose::Marker => b"zerofs-fast marker",
+            Purpose::Journal => b"zerofs-fast journal",
         };
         let mut key = Zeroizing::new([0; 32]);
         hkdf::Salt::new(hkdf::HKDF_SHA256, &salt.0)

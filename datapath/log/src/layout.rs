@@ -9,7 +9,7 @@ use crate::log::Placed;
 use crate::position::Position;
 
 /// The version of everything that is stored.
-pub const FORMAT_VERSION: u32 = 4;
+pub const FORMAT_VERSION: u32 = 5;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(

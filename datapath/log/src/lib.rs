@@ -3,7 +3,7 @@
 //! A [`Sealer`] turns file data into frames and metadata into a record, outside any shared lock. [`Log::append`]
 //! gives the record its [`Position`]. Whoever drives storage takes [`Batch`]es and reports them stored, which moves
 //! the [`Gate`]. After a restart, [`SegmentScan`] reads the records back. In a pair the same bytes also
-//! cross a [`Channel`] to the standby's [`Mirror`]. Nothing here does I/O.
+//! cross a [`Channel`] to the standby's [`Mirror`], and may go into a [`Journal`] on each node. Nothing here does I/O.
 
 mod aligned;
 mod bell;
@@ -14,6 +14,7 @@ mod encode;
 mod excerpt;
 mod frame;
 mod gate;
+mod journal;
 mod keys;
 mod latency;
 mod layout;
@@ -36,6 +37,7 @@ pub use encode::{DecodeError, encode_into};
 pub use excerpt::Excerpt;
 pub use frame::{DamagedFrame, FRAME_LEN, FrameRef, Opener, Payload, Run};
 pub use gate::{Authority, Claim, Commit, Gate, Need};
+pub use journal::{Entry, JOURNAL_MAGIC, Journal, JournalId, Journalable, Journaled, journal_header, scan_journal};
 pub use keys::{KeyRing, MasterKey, Purpose, Salt, Signature};
 pub use latency::Latencies;
 pub use layout::{FORMAT_VERSION, UnknownVersion};

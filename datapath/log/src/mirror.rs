@@ -3,14 +3,19 @@
 //! One thing always holds: storage and the mirror together have every byte up to the mirror's end. So to accept a
 //! position is to promise all that precedes it.
 
+use std::sync::{Arc, OnceLock};
+
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::bell::Bell;
+use crate::channel::MOST_BULK_LEN;
 use crate::excerpt::Excerpt;
+use crate::journal::{Journal, Journalable};
+use crate::keys::KeyRing;
 use crate::pieces::Pieces;
-use crate::position::{Epoch, Position};
+use crate::position::{Epoch, Position, SEGMENT_LEN};
 
 /// What is not durable cannot be dropped. No leader keeps nearly this much, whatever its memory setting.
 const MOST_LEN: usize = 128 << 20;
@@ -24,8 +29,31 @@ pub struct Label {
     pub durable: Position,
 }
 
+/// The first `limit` bytes of `pieces`, which follow `after`.
+pub(crate) fn labelled(
+    pieces: impl Iterator<Item = (Position, Bytes)>,
+    mut after: Position,
+    durable: Position,
+    mut limit: usize,
+) -> Vec<(Label, Bytes)> {
+    let mut runs = Vec::new();
+    for (mut start, mut bytes) in pieces {
+        while !bytes.is_empty() {
+            let part = bytes.split_to(bytes.len().min(MOST_BULK_LEN).min(limit));
+            let label = Label { after, start, durable };
+            (start, limit) = (start + part.len(), limit - part.len());
+            after = start;
+            runs.push((label, part));
+            if limit == 0 {
+                return runs;
+            }
+        }
+    }
+    runs
+}
+
 /// The standby's answer: it has, or storage has, everything before this.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted(pub Position);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,6 +75,7 @@ pub struct Mirror {
     /// Durable bytes stay until they have been applied, unless they take more than this.
     memory: usize,
     state: Mutex<State>,
+    journal: OnceLock<Arc<Journal>>,
     pub changed: Bell,
 }
 
@@ -70,7 +99,30 @@ pub struct MirrorProgress {
 
 impl Mirror {
     pub fn new(epoch: Epoch, memory: usize) -> Self {
-        Self { epoch, memory: memory.min(MOST_LEN), state: Mutex::default(), changed: Bell::default() }
+        let (state, journal, changed) = Default::default();
+        Self { epoch, memory: memory.min(MOST_LEN), state, journal, changed }
+    }
+
+    /// Of `runs`, which follow each other. It is complete from the first segment that begins among them.
+    pub(crate) fn restored(epoch: Epoch, runs: &[(Label, Bytes)]) -> Self {
+        let mirror = Self::new(epoch, MOST_LEN);
+        if let (Some((first, _)), Some((last, bytes))) = (runs.first(), runs.last()) {
+            let mut state = mirror.state.lock();
+            state.start = Position(first.start.0.next_multiple_of(SEGMENT_LEN));
+            state.progress.accepted = last.start + bytes.len();
+            state.pieces = runs.iter().map(|(label, bytes)| (label.start, bytes.clone())).collect();
+        }
+        mirror
+    }
+
+    /// It takes one, which has been begun for its epoch.
+    pub fn set_journal(&self, journal: Arc<Journal>) {
+        assert!(self.journal.set(journal).is_ok(), "an epoch has one journal on each node");
+    }
+
+    #[inline]
+    pub fn journal(&self) -> Option<&Arc<Journal>> {
+        self.journal.get()
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -136,6 +188,20 @@ impl Mirror {
         let state = self.state.lock();
         (from >= state.start)
             .then(|| Excerpt::new(state.pieces.from(from).collect(), from, state.progress.accepted, self.epoch))
+    }
+
+    /// Whether the record that ends at `end` is followed by another in the same segment.
+    pub fn goes_on_in_segment(&self, end: Position, keys: &KeyRing) -> bool {
+        let next = self.excerpt(end).and_then(|mut excerpt| excerpt.open_next(keys));
+        next.is_some_and(|next| next.placed.end.segment() == end.segment())
+    }
+}
+
+impl Journalable for Mirror {
+    fn unstored(&self, from: Position, limit: usize) -> Vec<(Label, Bytes)> {
+        let state = self.state.lock();
+        let (after, durable) = (from.max(state.progress.durable), state.progress.durable);
+        labelled(state.pieces.from(after), after, durable, limit)
     }
 }
 

@@ -59,6 +59,7 @@ pub fn leader() -> Status {
         peer: Some(Peer { node_id: "node-b".into(), role: Role::Standby, silent_ms: 100, is_present: true }),
         hindrance: None,
         store_failing: false,
+        journals: None,
         note: None,
     }
 }

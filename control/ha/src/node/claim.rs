@@ -71,7 +71,7 @@ impl Claim {
                 let leader = cx.me().node.clone();
                 let failovers =
                     marker.failovers + u64::from(marker.term.as_ref().is_some_and(|term| term.leader != leader));
-                let term = Some(Term { leader, epoch, token, unsynced: Unsynced::OnLeader });
+                let term = Some(Term { leader, epoch, token, unsynced: Unsynced::OnLeader, journals: None });
                 Marker { phase: Phase::Active, term, failovers, ..marker }
             }
             _ if now.since(self.renewed_at) >= cx.policy.renewal => marker,

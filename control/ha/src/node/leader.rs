@@ -2,8 +2,10 @@
 //!
 //! Both ways the marker is the more cautious of the two. It names the standby only after the gate waits for that
 //! standby and it has everything earlier. The gate stops waiting only after the marker has stopped naming it for good.
+//! It is the other way round with journals: the gate relies on them only after they are named, and the names go only after
+//! the bucket has all that rested on them.
 
-use zf_log::Epoch;
+use zf_log::{Epoch, JournalId};
 
 use super::{Action, Context, Retirement, Role};
 use crate::lease::Lease;
@@ -19,6 +21,16 @@ pub(super) struct Leader {
     /// The standby that the marker names, or may come to name through a swap that has not been answered.
     named: Option<Incarnation>,
     service: Service,
+    reliance: Reliance,
+}
+
+/// Whether fsyncs rest on the journals that the marker names. Unless none does, the marker stays as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Reliance {
+    None,
+    Current,
+    /// Earlier ones do, until the upload has ended.
+    Ending,
 }
 
 /// How far the link to the standby has come.
@@ -42,13 +54,17 @@ enum Service {
 
 impl Leader {
     pub fn new(epoch: Epoch) -> Self {
-        Self { epoch, lease: Lease::default(), standby: Standby::Absent, named: None, service: Service::NotBegun }
+        let (standby, service, reliance) = (Standby::Absent, Service::NotBegun, Reliance::None);
+        Self { epoch, lease: Lease::default(), standby, named: None, service, reliance }
     }
 
     pub fn poll(&mut self, cx: &mut Context, now: Moment) -> Option<Action> {
         if self.service == Service::NotBegun && self.lease.is_valid(now) {
             self.service = Service::Begun;
             return Some(Action::Serve);
+        }
+        if let Some(action) = self.adjust_reliance(cx) {
+            return Some(action);
         }
         if !cx.view.can_ask(now) {
             return None;
@@ -71,20 +87,47 @@ impl Leader {
         is_due.then(|| cx.view.read(now))
     }
 
+    /// Those that both nodes can write, while the standby has everything.
+    fn journals(&self, cx: &Context) -> Option<[JournalId; 2]> {
+        let (report, _) = cx.peer.as_ref().filter(|(report, _)| self.is_followed_by(cx, report))?;
+        let theirs = report.journal.filter(|_| self.standby == Standby::Covering(report.incarnation))?;
+        Some([cx.journal.writable_in(self.epoch)?, theirs])
+    }
+
+    fn adjust_reliance(&mut self, cx: &Context) -> Option<Action> {
+        let are_named = self.journals(cx).is_some_and(|journals| cx.view.marker().and_then(Marker::journals) == Some(journals));
+        let (reliance, action) = match (self.reliance, are_named) {
+            _ if self.has_resigned() => return None,
+            (Reliance::None, true) if self.is_connected(cx) => (Reliance::Current, Action::RelyOnJournals),
+            (Reliance::Current, false) => (Reliance::Ending, Action::Upload),
+            _ => return None,
+        };
+        self.reliance = reliance;
+        Some(action)
+    }
+
+    pub fn uploaded(&mut self) {
+        assert_eq!(self.reliance, Reliance::Ending);
+        self.reliance = Reliance::None;
+    }
+
     /// The marker as it should be, if it is not certain to stay so.
     fn change(&mut self, cx: &Context) -> Option<Marker> {
         let (phase, unsynced) = match (self.service, self.standby) {
             // The standby may be taking over.
             (Service::Resigned, _) => return None,
             (Service::AllStored, _) => (Phase::Stopped, Unsynced::Nowhere),
+            _ if self.reliance != Reliance::None => return None,
             (_, Standby::Covering(standby)) => (Phase::Active, Unsynced::AlsoOn(standby)),
             (_, Standby::Joining(_) | Standby::Absent) => (Phase::Active, Unsynced::OnLeader),
         };
-        if cx.view.marker()?.unsynced() == Some(unsynced) && !cx.view.is_unsettled() {
+        let (journals, current) = (self.journals(cx).filter(|_| phase == Phase::Active), cx.view.marker()?);
+        if (current.unsynced(), current.journals()) == (Some(unsynced), journals) && !cx.view.is_unsettled() {
             return None;
         }
         let mut marker = Marker { phase, ..cx.own_marker() };
-        marker.term.as_mut().expect("an active record has a term").unsynced = unsynced;
+        let term = marker.term.as_mut().expect("an active record has a term");
+        (term.unsynced, term.journals) = (unsynced, journals);
         if let Unsynced::AlsoOn(standby) = unsynced {
             let (report, _) = cx.peer.as_ref().filter(|(report, _)| report.incarnation == standby)?;
             (marker, self.named) = (marker.with_member(&report.node), Some(standby));

@@ -2,13 +2,15 @@
 //! loses what it had claimed retires, and its next incarnation starts afresh.
 
 mod claim;
+mod journal;
 mod leader;
 mod view;
 mod waiting;
 
-use zf_log::Epoch;
+use zf_log::{Epoch, JournalId};
 
 use self::claim::Claim;
+use self::journal::OwnJournal;
 use self::leader::Leader;
 pub use self::leader::Standby;
 use self::view::View;
@@ -31,6 +33,9 @@ pub struct Settings {
     pub prefers_to_lead: bool,
     /// The operator vouches that no better candidate exists.
     pub force_recovery: bool,
+    pub writes_journal: bool,
+    /// What an earlier incarnation has left on this node's disk.
+    pub old_journal: Option<JournalId>,
 }
 
 /// What every role works with.
@@ -39,6 +44,7 @@ struct Context {
     settings: Settings,
     policy: &'static Policy,
     view: View,
+    journal: OwnJournal,
     /// The last report, and when it came.
     peer: Option<(Report, Moment)>,
 }
@@ -66,6 +72,12 @@ pub enum Action {
     Recover(Lineage),
     /// Let clients in.
     Serve,
+    /// Replace this node's journal with an empty one: [`Node::journal_begun`] or [`Node::journal_failed`].
+    BeginJournal(Epoch),
+    /// Answer fsyncs once both journals have their records.
+    RelyOnJournals,
+    /// Stop doing so, and store in the bucket all that was answered so: [`Node::uploaded`].
+    Upload,
     /// End the process.
     Retire(Retirement),
 }
@@ -77,6 +89,8 @@ pub enum Lineage {
     Inherited { epoch: Epoch, token: u64 },
     /// The bucket has everything.
     Stored { token: u64 },
+    /// It grows. Our journal of this epoch has all that was fsynced and that the bucket lacks.
+    Journaled { epoch: Epoch, token: u64 },
     /// It grows, unless the index knows that every write was synced before it was acknowledged.
     Doubtful,
     /// It grows.
@@ -122,14 +136,21 @@ pub enum Stage {
 
 impl Node {
     pub fn new(settings: Settings, policy: &'static Policy, now: Moment) -> Self {
+        let journal = OwnJournal::new(settings.old_journal, settings.writes_journal);
         Self {
-            cx: Context { settings, policy, view: View::default(), peer: None },
+            cx: Context { settings, policy, view: View::default(), journal, peer: None },
             role: Role::Waiting(Waiting::new(now)),
         }
     }
 
     /// Call it until it returns `None`: after every event, and often enough for the policy's times.
     pub fn poll(&mut self, now: Moment) -> Option<Action> {
+        let epoch = self.leader().map(Leader::epoch).or_else(|| Some(self.follows()?.epoch));
+        if let Some((epoch, marker)) = epoch.zip(self.cx.view.marker())
+            && let Some(action) = self.cx.journal.poll(epoch, marker)
+        {
+            return Some(action);
+        }
         match &mut self.role {
             Role::Waiting(waiting) => waiting.poll(&mut self.cx, now),
             Role::Claim(claim) => claim.poll(&mut self.cx, now),
@@ -188,7 +209,8 @@ impl Node {
             Stage::Leaving => Stance::Leaving,
         };
         let ended = if stance == Stance::Leaving { Some(me.incarnation) } else { self.cx.outlived_owner() };
-        Report { node: me.node.clone(), incarnation: me.incarnation, stance, ended }
+        let journal = self.follows().and_then(|leader| self.cx.journal.writable_in(leader.epoch));
+        Report { node: me.node.clone(), incarnation: me.incarnation, stance, ended, journal }
     }
 
     /// The peer has sent a heartbeat.
@@ -247,6 +269,19 @@ impl Node {
     /// How far the link to the standby has come.
     pub fn standby_is(&mut self, standby: Standby) {
         self.leader_mut().into_iter().for_each(|leader| leader.standby_is(standby));
+    }
+
+    pub fn journal_begun(&mut self, id: JournalId) {
+        self.cx.journal.begun(id);
+    }
+
+    /// It could not be made, or takes no more writes. What it has still counts.
+    pub fn journal_failed(&mut self) {
+        self.cx.journal.failed();
+    }
+
+    pub fn uploaded(&mut self) {
+        self.leader_mut().into_iter().for_each(Leader::uploaded);
     }
 
     /// The gate is shut for good. From here on our reports are the proof of it.
@@ -316,6 +351,11 @@ impl Node {
             _ => [me.clone(), present?.0.node.clone()],
         };
         (!pair.contains(other)).then(|| Objection::ThirdParticipant { third: other.clone(), pair })
+    }
+
+    /// The one on this node's disk.
+    pub fn journal(&self) -> Option<JournalId> {
+        self.cx.journal.held()
     }
 
     /// As last read or written.

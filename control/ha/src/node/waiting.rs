@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::claim::Claim;
 use super::{Action, Context, Lineage, Objection, Retirement, Role};
-use crate::marker::{Incarnation, Marker, NodeId, Phase, Unsynced};
+use crate::marker::{Incarnation, Marker, NodeId, Phase, Term, Unsynced};
 use crate::policy::Moment;
 use crate::report::{Leadership, Report, Stance};
 
@@ -41,6 +41,11 @@ pub enum Hindrance {
          let it reach this one, or if it is lost for good, restart this one with force_recovery"
     )]
     NeedsStandby,
+    #[error(
+        "fsynced writes may be only in the two journals, and this node's is missing or outdated; start the other node, \
+         or check journal_dir here, or if both journals are lost for good, restart this one with force_recovery"
+    )]
+    NeedsJournal,
 }
 
 impl Waiting {
@@ -56,10 +61,10 @@ impl Waiting {
             return Some(cx.view.read(now));
         }
         if let Some(needs_grace) = self.vacancy(cx)
-            && let Ok(lineage) = eligibility(cx)
+            && let Ok(lineage) = self.eligibility(cx)
         {
             self.attempt = Some(Grounds { lineage, needs_grace });
-            return Some(cx.view.swap(claim(cx)));
+            return Some(cx.view.swap(claim(cx, lineage)));
         }
         let period = match (self.follows(cx), &cx.peer) {
             _ if self.has_news => cx.policy.heartbeat,
@@ -72,6 +77,8 @@ impl Waiting {
             (Some(leader), _) if self.ended == Some(leader.incarnation) && !self.suspects(cx, now) => {
                 cx.policy.heartbeat
             }
+            // The marker still names the old journal.
+            (Some(leader), _) if cx.journal.is_outdated(leader.epoch) && !self.suspects(cx, now) => cx.policy.marker_check,
             (Some(_), _) if !self.suspects(cx, now) => return None,
             _ if self.suspects(cx, now) && !self.has_looked_into_silence(cx) => Duration::ZERO,
             _ => cx.policy.marker_check,
@@ -154,7 +161,32 @@ impl Waiting {
 
     pub fn hindrance(&self, cx: &Context) -> Option<Hindrance> {
         let is_vacant = cx.view.is_current() && self.has_looked_into_silence(cx) && self.vacancy(cx).is_some();
-        eligibility(cx).err().filter(|_| is_vacant)
+        self.eligibility(cx).err().filter(|_| is_vacant)
+    }
+
+    /// A node may lead if nobody else can have acknowledged writes that it lacks. With journals it is enough that it has all
+    /// fsynced ones, and that nobody who has more is heard.
+    fn eligibility(&self, cx: &Context) -> Result<Lineage, Hindrance> {
+        let is_forced = cx.settings.force_recovery;
+        let found = match cx.view.marker().and_then(|marker| Some((marker, marker.term.as_ref()?))) {
+            None => first_term(cx),
+            Some((_, term)) if term.unsynced == Unsynced::AlsoOn(cx.me().incarnation) => {
+                Ok(Lineage::Inherited { epoch: term.epoch, token: term.token })
+            }
+            Some((_, term)) if term.journals.is_none() => without_journals(cx, term),
+            Some((marker, _)) if !cx.journal.is_named_by(marker) => Err(Hindrance::NeedsJournal),
+            Some((marker, _)) if !is_forced && self.may_be_outdone(cx, marker) => Err(Hindrance::NeedsStandby),
+            Some((_, term)) => Ok(Lineage::Journaled { epoch: term.epoch, token: term.token }),
+        };
+        found.or_else(|hindrance| if is_forced { Ok(Lineage::Broken) } else { Err(hindrance) })
+    }
+
+    /// Whether the peer may be one that still has the unsynced writes in its memory.
+    fn may_be_outdone(&self, cx: &Context, marker: &Marker) -> bool {
+        let Some((report, heard_at)) = &cx.peer else { return !self.has_looked_into_silence(cx) };
+        let is_leader = marker.phase == Phase::Active && marker.owner.incarnation == report.incarnation;
+        let is_heir = marker.unsynced() == Some(Unsynced::AlsoOn(report.incarnation));
+        (is_leader || is_heir) && cx.view.last_seen().since(*heard_at) < cx.policy.suspicion
     }
 }
 
@@ -163,39 +195,38 @@ fn is_news(report: &Report, follows: Option<Leadership>) -> bool {
     matches!(report.stance, Stance::Leading(epoch) if follows != Some(Leadership { incarnation: report.incarnation, epoch }))
 }
 
-/// A node may lead if nobody else can have acknowledged writes that it lacks.
-fn eligibility(cx: &Context) -> Result<Lineage, Hindrance> {
-    let (me, peer) = (cx.me(), cx.peer.as_ref().map(|(report, _)| report));
-    let found = match cx.view.marker().map(|marker| &marker.term) {
-        None => {
-            let defers = |peer: &Report| {
-                matches!(peer.stance, Stance::Waiting { prefers_to_lead: false, .. }) && me.node < peer.node
-            };
-            let is_first = cx.settings.prefers_to_lead || peer.is_some_and(defers);
-            is_first.then_some(Lineage::Doubtful).ok_or(Hindrance::NotFirst)
-        }
-        Some(None) => Ok(Lineage::Doubtful),
-        Some(Some(term)) => match term.unsynced {
-            Unsynced::Nowhere => Ok(Lineage::Stored { token: term.token }),
-            Unsynced::AlsoOn(standby) if standby == me.incarnation => {
-                Ok(Lineage::Inherited { epoch: term.epoch, token: term.token })
-            }
-            _ if term.leader != me.node => Err(Hindrance::NeedsLeader(term.leader.clone())),
-            Unsynced::OnLeader => Ok(Lineage::Doubtful),
-            // That standby ran before we did. Whoever has spoken to us in its place came after it, and has no tail.
-            Unsynced::AlsoOn(standby) if peer.is_some_and(|peer| peer.incarnation != standby) => Ok(Lineage::Doubtful),
-            Unsynced::AlsoOn(_) => Err(Hindrance::NeedsStandby),
-        },
+/// Whoever has claimed the marker first, or may.
+fn first_term(cx: &Context) -> Result<Lineage, Hindrance> {
+    let defers = |(peer, _): &(Report, Moment)| {
+        matches!(peer.stance, Stance::Waiting { prefers_to_lead: false, .. }) && cx.me().node < peer.node
     };
-    found.or_else(|hindrance| if cx.settings.force_recovery { Ok(Lineage::Broken) } else { Err(hindrance) })
+    let may_lead = cx.view.marker().is_some() || cx.settings.prefers_to_lead || cx.peer.as_ref().is_some_and(defers);
+    may_lead.then_some(Lineage::Doubtful).ok_or(Hindrance::NotFirst)
 }
 
-fn claim(cx: &Context) -> Marker {
+/// For a node that is not the term's standby, when all that was fsynced is in the bucket.
+fn without_journals(cx: &Context, term: &Term) -> Result<Lineage, Hindrance> {
+    let peer = cx.peer.as_ref().map(|(report, _)| report.incarnation);
+    match term.unsynced {
+        Unsynced::Nowhere => Ok(Lineage::Stored { token: term.token }),
+        _ if term.leader != cx.me().node => Err(Hindrance::NeedsLeader(term.leader.clone())),
+        Unsynced::OnLeader => Ok(Lineage::Doubtful),
+        // That standby ran before we did. Whoever has spoken to us in its place came after it, and has no tail.
+        Unsynced::AlsoOn(standby) if peer.is_some_and(|peer| peer != standby) => Ok(Lineage::Doubtful),
+        Unsynced::AlsoOn(_) => Err(Hindrance::NeedsStandby),
+    }
+}
+
+fn claim(cx: &Context, lineage: Lineage) -> Marker {
     let (owner, phase) = (cx.me().clone(), Phase::Claiming);
     let mut marker = match cx.view.marker() {
         Some(marker) => Marker { owner, phase, ..marker.clone() },
         None => Marker { counter: 0, owner, phase, term: None, members: Vec::new(), failovers: 0 },
     };
+    // Once a journal's tail is stored, the log goes on from there, and what the standby has beyond it no longer fits.
+    if let (Lineage::Journaled { .. }, Some(term)) = (lineage, &mut marker.term) {
+        term.unsynced = Unsynced::OnLeader;
+    }
     if cx.settings.force_recovery {
         marker.members.clear();
     }

@@ -37,6 +37,10 @@ pub enum Event {
     Detach,
     Resign,
     Flush,
+    /// The host loses power and its journal, and starts again.
+    Wipe,
+    /// The journal's disk takes no more writes.
+    FailJournal,
 }
 
 use Event::*;
@@ -86,6 +90,8 @@ impl World {
             Detach => running.is_some_and(|process| process.link != Standby::Absent),
             Resign => running.is_some_and(|process| process.node.stage() == Stage::Leading),
             Flush => self.can_flush(side),
+            Wipe => !self.was_wiped && host.journal.is_some(),
+            FailJournal => running.is_some_and(|process| process.journaling.is_writable),
         }
     }
 
@@ -105,7 +111,7 @@ impl World {
                 self.exit(side, Exit::Unwitnessed);
                 self.start(side, true);
                 // The operator accepts the loss of whatever the other node holds.
-                self.failures = None;
+                (self.failures, self.was_forced) = (None, true);
             }
             Pause => self.process_mut(side).is_paused = true,
             Thaw { is_noticed } => {
@@ -133,6 +139,16 @@ impl World {
                 self.allow_proof(side);
             }
             Flush => self.flush(side),
+            Wipe => {
+                self.exit(side, Exit::Reboot);
+                (self.hosts[side].journal, self.was_wiped) = (None, true);
+                self.start(side, false);
+            }
+            FailJournal => {
+                let process = self.process_mut(side);
+                process.journaling.is_writable = false;
+                process.node.journal_failed();
+            }
         }
         self.react();
     }

@@ -72,6 +72,7 @@ impl World {
         writer.acknowledged = writer.acknowledged.max(safe);
         if is_shipping {
             self.ship(side);
+            self.fsync_to_journals(side);
         }
     }
 
@@ -112,6 +113,7 @@ impl World {
         for other in self.volume.writers.iter().filter(|other| other.has_served && other.epoch != epoch) {
             let has_lost = other.acknowledged > other.durable;
             record.require(Promise::OneServes, other.drains_until <= self.now);
+            record.require(Promise::FsyncedIsKept, other.fsynced <= other.durable || self.was_forced);
             record.require(Promise::TokensNeverShrink, other.token <= ours.token);
             record.require(Promise::NoFalseFsync, !has_lost || other.token != ours.token);
         }

@@ -10,13 +10,14 @@
 //!
 //! **Not covered.** Time moves in ticks, of 500 ms or in some samples 100 ms, and a step takes none unless a fault
 //! holds it up. Clocks run at a constant rate. Writes are counted, and have no bytes, positions or gaps. There is no
-//! third node, no deleted marker and no journal. The drain is not counted when the grace is skipped for a leader
+//! third node and no deleted marker, and both journals take a write in one step. The drain is not counted when the grace is skipped for a leader
 //! that has truly exited or resigned: by design, its successor does not wait for replies that are on their way.
 
 mod bucket;
 mod exhaustive;
 mod fault;
 mod gate;
+mod journal;
 mod network;
 mod process;
 mod record;

@@ -7,6 +7,7 @@ use zf_ha::{Action, Identity, Incarnation, Leadership, LockId, Marker, Node, Nod
 use zf_log::Epoch;
 
 use crate::bucket::Request;
+use crate::journal::Journaling;
 use crate::record::Sight;
 use crate::volume::Opening;
 use crate::world::{Side, World};
@@ -30,6 +31,7 @@ pub struct Process {
     pub link_silence: Duration,
     /// Whose log it holds as a standby, and how many writes of it.
     pub tail: Option<(Leadership, u8)>,
+    pub journaling: Journaling,
     pub past: Past,
 }
 
@@ -66,7 +68,9 @@ impl World {
         // Both hosts have the same lock, as clones of one virtual machine might.
         let lock = LockId { boot: host.boots.into(), device: 1, inode: 1 };
         let me = Identity { node: NodeId(["a", "b"][side].into()), incarnation, lock };
-        let settings = Settings { me, prefers_to_lead: self.setup.prefers_to_lead[side], force_recovery };
+        let (has_dir, prefers_to_lead) = (self.setup.journals[side], self.setup.prefers_to_lead[side]);
+        let old_journal = host.journal.filter(|_| has_dir).map(|disk| disk.id);
+        let settings = Settings { me, prefers_to_lead, force_recovery, writes_journal: has_dir && !force_recovery, old_journal };
         host.process = Some(Process {
             node: Node::new(settings, self.setup.policy, now),
             incarnation,
@@ -79,6 +83,7 @@ impl World {
             link: Standby::Absent,
             link_silence: Duration::ZERO,
             tail: None,
+            journaling: Journaling::default(),
             past: Past::default(),
         });
     }
@@ -108,6 +113,9 @@ impl World {
                 Action::Fence => process.opening = Some(Opening::Fence),
                 Action::Recover(lineage) => process.opening = Some(Opening::Seal(lineage)),
                 Action::Serve => {}
+                Action::BeginJournal(epoch) => process.journaling.begins = Some(epoch),
+                Action::RelyOnJournals => process.journaling.relies = true,
+                Action::Upload => (process.journaling.relies, process.journaling.uploads) = (false, true),
                 Action::Retire(_) => return self.exit(side, Exit::Witnessed),
             }
         }

@@ -8,6 +8,8 @@ pub enum Promise {
     /// No node serves with a token under which an acknowledged write was lost.
     NoFalseFsync,
     TokensNeverShrink,
+    /// What was fsynced to the journals is in every later leader's log, unless an operator has forced a recovery.
+    FsyncedIsKept,
     /// A leader's log begins with exactly what earlier epochs have made durable.
     DurableIsKept,
     /// A tail is never applied once a later term has been activated.
@@ -39,6 +41,8 @@ pub enum Sight {
     LostWrite,
     ForcedRecovery,
     ServesAlone,
+    JournaledFsync,
+    JournalRecovery,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -22,15 +22,15 @@ impl World {
     /// Whether the marker promises that `side` needs no peer, and is not about to stop doing so.
     pub fn suffices(&self, side: Side) -> bool {
         let Some(term) = self.bucket.marker.as_ref().and_then(|marker| marker.term.as_ref()) else { return false };
-        let is_changing = |side| {
-            matches!(self.request(side), Some(Request::Swap(_)))
-                || self.process(side).is_some_and(|process| process.link != Standby::Absent)
-        };
+        let has_link = |side| self.process(side).is_some_and(|process| process.link != Standby::Absent);
         let is_promised = match term.unsynced {
+            _ if let Some(named) = term.journals => self.hosts[side].journal.is_some_and(|own| named.contains(&own.id)),
             Unsynced::OnLeader => side_of(&term.leader) == side,
             Unsynced::Nowhere => true,
             Unsynced::AlsoOn(_) => false,
         };
+        let is_swapping = |side| matches!(self.request(side), Some(Request::Swap(_)));
+        let is_changing = |side| is_swapping(side) || (term.journals.is_none() && has_link(side));
         is_promised && !is_changing(A) && !is_changing(B)
     }
 

@@ -60,10 +60,10 @@ impl Chooser<Scenario> for Patient {
     }
 }
 
-fn sample(seed: u64, states: usize) {
-    let ticks = [100, 500].map(|ms| Setup { tick: Duration::from_millis(ms), ..Setup::default() });
+fn sample(seed: u64, states: usize, journals: [bool; 2]) {
+    let ticks = [100, 500].map(|ms| Setup { tick: Duration::from_millis(ms), journals, ..Setup::default() });
     let starts = ticks.into_iter().flat_map(drifting).flat_map(|setup| [new_pair(setup), connected(setup)]);
-    let menu = [FAULTS, REPAIRS].concat();
+    let menu = [FAULTS, REPAIRS, &[Event::Wipe, Event::FailJournal]].concat();
     let scenario = (0..TURNS)
         .fold(Scenario::new(starts), |scenario, _| scenario.then(2 * TAKEOVER_S, &[A, B], &menu))
         .reaching(&[HandoverProof, WitnessProof, RestartProof, AbandonedClaim, Revival, Reconnection, LateSwap]);
@@ -72,11 +72,17 @@ fn sample(seed: u64, states: usize) {
 
 #[test]
 fn random_faults() {
-    sample(1, 1_000_000);
+    sample(1, 1_000_000, [false; 2]);
 }
 
 #[test]
-#[ignore = "takes most of a minute"]
+fn random_faults_with_journals() {
+    sample(3, 1_000_000, [true; 2]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
 fn long_random_faults() {
-    sample(2, 10_000_000);
+    sample(2, 10_000_000, [false; 2]);
+    sample(4, 10_000_000, [true; 2]);
 }

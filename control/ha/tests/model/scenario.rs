@@ -126,7 +126,8 @@ macro_rules! properties {
 
 fn promises() -> impl Iterator<Item = Property<Scenario>> {
     let all = properties!(always, keeps, Promise:
-        OneServes NoFalseFsync TokensNeverShrink DurableIsKept NoVoidTail SurvivesOneFailure Recovers RecoversAlone);
+        OneServes NoFalseFsync TokensNeverShrink FsyncedIsKept DurableIsKept NoVoidTail SurvivesOneFailure
+        Recovers RecoversAlone);
     all.into_iter().map(|(_, property)| property)
 }
 
@@ -181,7 +182,7 @@ impl Model for Scenario {
     fn properties(&self) -> Vec<Property<Self>> {
         let sights = properties!(sometimes, has_seen, Sight:
             HandoverProof WitnessProof RestartProof FullGrace AbandonedClaim CleanStop Suspension Revival Reconnection
-            LateSwap FencedOpening InheritedTail LostWrite ForcedRecovery ServesAlone);
+            LateSwap FencedOpening InheritedTail LostWrite ForcedRecovery ServesAlone JournaledFsync JournalRecovery);
         let wanted = sights.into_iter().filter(|(sight, _)| self.sights.contains(sight));
         promises().chain(wanted.map(|(_, property)| property)).collect()
     }

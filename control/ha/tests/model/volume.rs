@@ -31,6 +31,8 @@ pub struct Writer {
     pub written: u8,
     pub shipped: u8,
     pub acknowledged: u8,
+    /// On the strength of the journals.
+    pub fsynced: u8,
     pub durable: u8,
     pub has_served: bool,
     pub has_provably_ended: bool,
@@ -43,7 +45,8 @@ pub struct Writer {
 pub enum Opening {
     Fence,
     Seal(Lineage),
-    Inherit { epoch: Epoch, token: u64 },
+    /// The first `writes` of `epoch` are stored.
+    Inherit { epoch: Epoch, writes: Option<u8>, kept_token: Option<u64> },
     Commit { kept_token: Option<u64> },
 }
 
@@ -65,7 +68,7 @@ impl World {
     /// Only the commit notices a later fence, so a replaced claimant does all the harm that seals allow.
     pub fn advance_opening(&mut self, side: Side) {
         let Self { hosts, volume, record, .. } = self;
-        let process = hosts[side].process.as_mut().expect("it is due");
+        let (journal, process) = (hosts[side].journal, hosts[side].process.as_mut().expect("it is due"));
         match process.opening.take().expect("it is due") {
             Opening::Fence => {
                 volume.epoch.0 += 1;
@@ -76,13 +79,21 @@ impl World {
                 volume.sealed_below = volume.sealed_below.max(process.epoch);
                 record.note(Sight::ForcedRecovery, lineage == Lineage::Broken);
                 process.opening = Some(match lineage {
-                    Lineage::Inherited { epoch, token } => Opening::Inherit { epoch, token },
+                    Lineage::Inherited { epoch, token } => {
+                        let tail = process.tail.filter(|(leader, _)| leader.epoch == epoch);
+                        Opening::Inherit { epoch, writes: tail.map(|(_, writes)| writes), kept_token: Some(token) }
+                    }
+                    Lineage::Journaled { epoch, .. } => {
+                        record.note(Sight::JournalRecovery, true);
+                        let journal = journal.filter(|journal| journal.epoch == epoch).expect("the marker names it");
+                        Opening::Inherit { epoch, writes: Some(journal.writes), kept_token: None }
+                    }
                     Lineage::Stored { token } => Opening::Commit { kept_token: Some(token) },
                     Lineage::Doubtful | Lineage::Broken => Opening::Commit { kept_token: None },
                 });
             }
-            Opening::Inherit { epoch, token } => {
-                if let Some((_, writes)) = process.tail.filter(|(leader, _)| leader.epoch == epoch)
+            Opening::Inherit { epoch, writes, kept_token } => {
+                if let Some(writes) = writes
                     && process.epoch >= volume.sealed_below
                 {
                     record.require(Promise::NoVoidTail, volume.activated <= epoch);
@@ -90,7 +101,7 @@ impl World {
                     record.note(Sight::InheritedTail, writes > writer.durable);
                     writer.durable = writer.durable.max(writes);
                 }
-                process.opening = Some(Opening::Commit { kept_token: Some(token) });
+                process.opening = Some(Opening::Commit { kept_token });
             }
             Opening::Commit { .. } if volume.epoch > process.epoch => {
                 record.note(Sight::FencedOpening, true);

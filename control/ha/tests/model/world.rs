@@ -5,6 +5,7 @@ use std::time::Duration;
 use zf_ha::{Incarnation, Moment, POLICY, Policy};
 
 use crate::bucket::{Access, Bucket};
+use crate::journal::Disk;
 use crate::network::{Heartbeat, Wire};
 use crate::process::Process;
 use crate::record::Record;
@@ -26,6 +27,10 @@ pub struct World {
     pub heartbeats: Vec<Heartbeat>,
     /// Since the pair was last Connected and in good health. `None` if it never was.
     pub failures: Option<u8>,
+    /// Whether an operator has given up what the bucket lacks.
+    pub was_forced: bool,
+    /// One disk may be lost.
+    pub was_wiped: bool,
     pub record: Record,
 }
 
@@ -38,18 +43,24 @@ pub struct Setup {
     pub prefers_to_lead: [bool; 2],
     /// Sabotage: a witness's proof is passed off as one of the marker's present owner.
     pub relabels_proofs: bool,
+    /// Whether each node is started with a `journal_dir`.
+    pub journals: [bool; 2],
+    /// Sabotage: the leader reports an upload that it has not made, and so enters Solo before it.
+    pub skips_upload: bool,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let tick = Duration::from_millis(500);
-        Self { policy: &POLICY, tick, slow: None, prefers_to_lead: [true, false], relabels_proofs: false }
+        let (slow, relabels_proofs, journals, skips_upload) = Default::default();
+        Self { policy: &POLICY, tick, slow, prefers_to_lead: [true, false], relabels_proofs, journals, skips_upload }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Host {
     pub process: Option<Process>,
+    pub journal: Option<Disk>,
     pub starts: u8,
     pub boots: u8,
     pub access: Access,
@@ -68,6 +79,8 @@ pub enum Step {
     Open(Side),
     /// The leader's link to the standby does.
     Link(Side),
+    /// A journal is begun, or what rested on the journals is uploaded.
+    Journal(Side),
     /// The witness on this host tells the other.
     Witness(Side),
     /// Time passes, and heartbeats are exchanged.
@@ -84,6 +97,8 @@ impl World {
             volume: Volume::default(),
             heartbeats: Vec::new(),
             failures: None,
+            was_forced: false,
+            was_wiped: false,
             record: Record::default(),
         }
     }
@@ -112,11 +127,12 @@ impl World {
     /// The steps that nothing holds up. Time passes only when there is none.
     pub fn due(&self) -> impl Iterator<Item = Step> {
         use Step::*;
-        const STEPS: [Step; 8] = [Marker(A), Marker(B), Open(A), Open(B), Link(A), Link(B), Witness(A), Witness(B)];
+        const STEPS: [Step; 10] = [Marker(A), Marker(B), Open(A), Open(B), Link(A), Link(B), Journal(A), Journal(B), Witness(A), Witness(B)];
         STEPS.into_iter().filter(|step| match *step {
             Marker(side) => self.request_is_due(side),
             Open(side) => self.opening_is_due(side),
             Link(side) => self.next_link(side).is_some(),
+            Journal(side) => self.journal_is_due(side),
             Witness(side) => self.hosts[side].witness_is_due && self.witness_gets_through(side),
             Tick => false,
         })
@@ -127,6 +143,7 @@ impl World {
             Step::Marker(side) => self.advance_request(side),
             Step::Open(side) => self.advance_opening(side),
             Step::Link(side) => self.advance_link(side),
+            Step::Journal(side) => self.advance_journal(side),
             Step::Witness(side) => self.tell_of_exit(side),
             Step::Tick => self.tick(),
         }

@@ -3,6 +3,7 @@
 
 mod cache;
 mod follower;
+mod journals;
 mod marker;
 mod pins;
 mod recovery;
@@ -26,6 +27,7 @@ use zf_log::{Latencies, MasterKey};
 pub use self::cache::CacheOptions;
 pub(crate) use self::cache::{DiskCache, FileId};
 pub use self::follower::Follower;
+pub use self::journals::JournalDir;
 pub use self::marker::{MarkerObject, MarkerVersion};
 pub(crate) use self::pins::{Progress, await_replicas};
 pub(crate) use self::recovery::{SEAL_LEN, Search, Tail};

@@ -125,7 +125,7 @@ impl Tail {
         Ok(stray)
     }
 
-    /// Applies the records after `applied`, with up to `memory` of segments downloaded ahead.
+    /// Applies the records after `applied`, with up to `memory` of segments downloaded ahead. Returns where the last ends.
     pub async fn replay(
         &self,
         bucket: &Bucket,
@@ -133,7 +133,7 @@ impl Tail {
         cx: &mut Context,
         applied: Position,
         memory: usize,
-    ) -> Result<()> {
+    ) -> Result<Option<Position>> {
         let segments = &self.segments[self.segments.partition_point(|(number, _)| *number < applied.segment())..];
         let failed = |name, source| unrecoverable(bucket, name, source);
         let download = |name: SegmentName| {
@@ -141,6 +141,7 @@ impl Tail {
             AbortOnDropHandle::new(tokio::spawn(async move { bucket.get(&name.key()).await?.bytes().await }))
         };
         let (mut waiting, mut downloads, mut ahead) = (segments.iter(), VecDeque::new(), 0);
+        let mut last = None;
         for (number, segment) in segments {
             while downloads.len() < PARALLEL_DOWNLOADS
                 && ahead < LEAST_DOWNLOAD_MEMORY.max(memory as u64)
@@ -153,14 +154,14 @@ impl Tail {
             let (start, end) = (number.start(), number.next().start());
             let mut scan = SegmentScan::new(SegmentKind::Object, &bytes, start, fs.keys(), segment.name.epoch)
                 .map_err(|source| failed(segment.name, source))?;
-            opening::replay(fs, cx, &mut scan, applied).await?;
+            last = opening::replay(fs, cx, &mut scan, applied).await?;
             if scan.position() != end {
                 // An object is stored whole or not at all, so no crash explains this.
                 return Err(failed(segment.name, ScanError::Corrupt { damaged: start, synced: end }));
             }
             ahead -= segment.len;
         }
-        Ok(())
+        Ok(last)
     }
 }
 

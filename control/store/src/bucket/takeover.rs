@@ -27,7 +27,7 @@ pub struct Fenced {
 /// What a node brings to a takeover.
 pub struct Inheritance {
     pub lineage: Lineage,
-    /// Of the last leader that it has followed. It must no longer be fed.
+    /// Of the last leader that it has followed, or from its journal. It must no longer be fed.
     pub mirror: Option<Arc<Mirror>>,
     pub follower: Option<Follower>,
 }
@@ -58,18 +58,19 @@ impl Fenced {
         let least_token = self.indexed.head.as_ref().map_or(0, |head| head.least_token);
         let (token, tail) = match lineage {
             // The volume has been restored since.
-            Lineage::Inherited { token, .. } | Lineage::Stored { token } if token < least_token => (Token::New, None),
+            Lineage::Inherited { token, .. } | Lineage::Journaled { token, .. } | Lineage::Stored { token } if token < least_token => (Token::New, None),
             Lineage::Inherited { epoch, token } => {
                 let mirror = mirror.filter(|mirror| mirror.epoch() == epoch);
                 (Token::Kept(token), Some(mirror.expect("the marker names a standby only once it has the log")))
             }
+            Lineage::Journaled { .. } => (Token::New, Some(mirror.expect("the journal has been read"))),
             Lineage::Stored { token } => (Token::Kept(token), None),
             Lineage::Doubtful => (Token::AsIndexed, None),
             Lineage::Broken => (Token::New, None),
         };
         // Otherwise its cache may show records that are lost.
         let follower = follower.filter(|follower| {
-            tail.is_some() || (matches!(token, Token::Kept(_)) && follower.epoch() == self.indexed.last_epoch())
+            matches!(token, Token::Kept(_)) && (tail.is_some() || follower.epoch() == self.indexed.last_epoch())
         });
         let warm = if let Some(follower) = follower { follower.finish().await } else { None };
         self.begin(token, Start::Takeover, tail, warm).await
@@ -112,7 +113,7 @@ impl Fenced {
 
         let (log, fs) = (options.log.clone(), options.fs.clone());
         let makings = Makings { place: &place, master: master.clone(), index: index.clone(), log, fs, outside };
-        let lacking = || StoreError::Missing(place.locate(indexed.epochs.name(end.segment())));
+        let lacking = || StoreError::BrokenTail(place.locate(indexed.epochs.name(end.segment())));
         let excerpt =
             |from: Position| inherited.as_ref().map(|mirror| mirror.excerpt(from).ok_or_else(lacking)).transpose();
         let (to_store, to_apply) = (excerpt(end)?, excerpt(end.max(applied))?);
@@ -125,8 +126,10 @@ impl Fenced {
             fs.adopt(&warm.fs, &head.state);
         }
         let mut cx = fs.context();
-        stored.replay(bucket, &fs, &mut cx, applied, options.log.window_len).await?;
-        if let (Some(to_store), Some(mut to_apply)) = (to_store, to_apply) {
+        let last = stored.replay(bucket, &fs, &mut cx, applied, options.log.window_len).await?;
+        // A claimant with a shorter journal has stored all of it, and so every fsync, and has ended a segment early.
+        let is_cut_off = last.zip(inherited).is_some_and(|(last, mirror)| mirror.goes_on_in_segment(last, fs.keys()));
+        if let (Some(to_store), Some(mut to_apply), false) = (to_store, to_apply, is_cut_off) {
             while follower::apply_some(&fs, &mut cx, &mut to_apply).await? {}
             fs.log().inherit(to_store, fs.keys());
         }

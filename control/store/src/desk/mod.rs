@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use zf_fs::{BoxFuture, Errno, Filesystem};
-use zf_log::Claim;
+use zf_log::{Claim, Need};
 
 use self::directories::Directories;
 pub use self::directories::{NewDirectory, TRASH};
@@ -107,14 +107,17 @@ impl Desk {
         answer.await.or(Err(StoreError::Closed))?
     }
 
-    /// As a client's fsync of everything.
+    /// As a client's fsync of everything, except that a pair's journals are not enough.
     async fn sync(&self) -> Result<()> {
         let fs = self.fs();
         fs.persist(&mut *self.directories.cx.lock().await, |_| fs.require_copies())
             .await
             .map_err(StoreError::Refused)?;
         let (log, mut is_denied) = (fs.log(), false);
-        let need = log.gate().need(Claim::Synced, log.head());
+        let need = match log.gate().need(Claim::Synced, log.head()) {
+            Need::Synced(position) => Need::Durable(position),
+            need => need,
+        };
         log.want(need);
         log.wake_writer_if_due();
         let has_ended = || {

@@ -1,8 +1,9 @@
 //! The log's way to the standby. The control plane opens the connection and decides what it means; here its bytes move.
 //!
 //! The leader sends the log's own buffers without waiting, and the standby answers with how far it has got. So one round
-//! trip commits whatever has gathered, and many can be under way.
+//! trip commits whatever has gathered, and many can be under way. With journals, an fsync has both ends write theirs at once.
 
+mod journal;
 mod receive;
 mod ship;
 
@@ -11,8 +12,9 @@ use std::io;
 use bytes::BytesMut;
 use serde::{Deserialize, Serialize};
 use zf_fs::LockNote;
-use zf_log::{Channel, ChannelError, Label, MirrorError};
+use zf_log::{Accepted, Channel, ChannelError, Journaled, Label, MirrorError, Position};
 
+pub(crate) use self::journal::JOURNAL_TOKEN;
 pub use self::receive::{Recipient, receive_log};
 pub(crate) use self::ship::Shipping;
 pub use self::ship::{Link, Shipper};
@@ -21,11 +23,20 @@ use crate::ring::Token;
 /// No client's key is this high.
 pub(crate) const LINK_TOKEN: Token = Token(usize::MAX);
 
-/// What the leader sends. Only log bytes are answered.
+/// What the leader sends. Locks are not answered.
 #[derive(Serialize, Deserialize)]
 enum Message {
     Log(Label),
     Locks(LockNote),
+    /// Asks for the log up to here, which has been sent, to go into the journal.
+    Journal(Position),
+}
+
+/// What the standby sends. A later one says all that an earlier one does.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Answer {
+    accepted: Accepted,
+    journaled: Journaled,
 }
 
 /// A connection whose ends have authenticated each other.

@@ -1,4 +1,4 @@
-//! The standby's end: one thread and one ring, which do nothing but check, keep and answer.
+//! The standby's end: one thread and one ring, which do nothing but check, keep, journal and answer.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use zf_fs::{Clock, InheritedLocks};
-use zf_log::{Accepted, Feed, Inbound, Mirror, Outbound};
+use zf_log::{Feed, Inbound, Journal, Mirror, Outbound, Position};
 
-use super::{LINK_TOKEN, LinkError, Message, Wire, moved};
+use super::journal::JournalIo;
+use super::{Answer, LINK_TOKEN, LinkError, Message, Wire, moved};
 use crate::ring::{Done, Op, Ring, consume};
 use crate::spin::{Idle, Spinner};
 
@@ -31,8 +32,12 @@ struct Receiver<R: Ring> {
     inbound: Inbound,
     outbound: Outbound,
     to: Recipient,
-    /// The answer that has yet to be sent. A later one says all that it does.
-    answer: Option<Accepted>,
+    /// As things stand, and as the leader has been told.
+    answer: Answer,
+    told: Answer,
+    /// Set by the first request for it. The leader must hear of no write from before the marker named the journal.
+    journal: Option<Arc<Journal>>,
+    journal_io: JournalIo<R::Handle>,
     /// A slice keeps its whole buffer alive, which is wasteful if that is full of lock notes. Then small ones are copied.
     has_seen_notes: bool,
     is_sending: bool,
@@ -44,14 +49,22 @@ pub fn receive_log<R: Ring>(ring: R, wire: Wire<R::Handle>, to: Recipient, clock
     let Wire { socket, channel: zf_log::Channel { inbound, outbound }, input } = wire;
     // Each connection begins with all that is locked.
     to.locks.clear();
-    let (answer, has_seen_notes, is_sending, is_receiving) = Default::default();
-    let mut receiver =
-        Receiver { ring, socket, inbound, outbound, to, answer, has_seen_notes, is_sending, is_receiving };
+    let (answer, told, journal, has_seen_notes, is_sending, is_receiving) = Default::default();
+    let journal_io = JournalIo::new();
+    let mut receiver = Receiver { ring, socket, inbound, outbound, to, answer, told, journal, journal_io, has_seen_notes, is_sending, is_receiving };
     let Err(error) = receiver.run(input, clock);
     receiver.ring.shut_down(&receiver.socket);
-    // The kernel must be done with the buffers before they go.
-    let (mut done, busy) = (Vec::new(), usize::from(receiver.is_sending) + usize::from(receiver.is_receiving));
-    while done.len() < busy && receiver.ring.wait(NAP, &mut done).is_ok() {}
+    // The kernel must be done with the buffers before they go, and the next connection needs the journal.
+    let mut done = Vec::new();
+    while receiver.is_busy() && receiver.ring.wait(NAP, &mut done).is_ok() {
+        for (_, completion) in done.drain(..) {
+            match completion {
+                Done::Received(..) => receiver.is_receiving = false,
+                Done::Sent(..) => receiver.is_sending = false,
+                completion => receiver.journal_written(completion),
+            }
+        }
+    }
     error
 }
 
@@ -60,9 +73,14 @@ impl<R: Ring> Receiver<R> {
         let (mut done, mut spinner) = (Vec::new(), Spinner::default());
         self.take_in(input)?;
         loop {
-            if let Some(answer) = self.answer.take_if(|_| !self.is_sending) {
+            if let Some(journal) = &self.journal {
+                self.journal_io.start(&mut self.ring, journal, &*self.to.mirror);
+                self.answer.journaled = journal.progress();
+            }
+            if self.answer != self.told && !self.is_sending {
                 let mut frame = Vec::with_capacity(64);
-                self.outbound.seal(&answer, &[], &mut frame);
+                self.outbound.seal(&self.answer, &[], &mut frame);
+                self.told = self.answer;
                 self.send(vec![frame.into()]);
             }
             let timeout =
@@ -91,8 +109,24 @@ impl<R: Ring> Receiver<R> {
                 }
                 Ok(())
             }
-            _ => unreachable!("a link only sends and receives"),
+            completion => {
+                self.journal_written(completion);
+                Ok(())
+            }
         }
+    }
+
+    fn journal_written(&mut self, completion: Done<R::Handle>) {
+        self.journal_io.complete(&mut self.ring, self.journal.as_ref().expect("it is being written"), completion);
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_sending || self.is_receiving || self.journal_io.is_busy()
+    }
+
+    fn want_journaled(&mut self, position: Position) {
+        self.journal = self.to.mirror.journal().cloned();
+        self.journal.as_ref().expect("the leader asks only for a journal that this node has reported").want(position);
     }
 
     fn send(&mut self, parts: Vec<Bytes>) {
@@ -107,8 +141,9 @@ impl<R: Ring> Receiver<R> {
                 Message::Log(label) => {
                     let is_copied = self.has_seen_notes && bytes.len() < LEAST_SHARED_LEN;
                     let bytes = if is_copied { Bytes::copy_from_slice(&bytes) } else { bytes };
-                    self.answer = Some(self.to.mirror.accept(self.to.feed, label, bytes)?);
+                    self.answer.accepted = self.to.mirror.accept(self.to.feed, label, bytes)?;
                 }
+                Message::Journal(position) => self.want_journaled(position),
                 Message::Locks(note) => {
                     self.has_seen_notes = true;
                     self.to.locks.note(note);

@@ -15,7 +15,8 @@ use rustix::io::Errno;
 use zf_fs::LockTable;
 use zf_log::{Accepted, Inbound, Latencies, Log, Outbound, Position};
 
-use super::{LINK_TOKEN, LinkError, Message, Wire, moved};
+use super::journal::JournalIo;
+use super::{Answer, LINK_TOKEN, LinkError, Message, Wire, moved};
 use crate::ring::{Done, Op, Ring, consume, take_front};
 
 /// The checksums of one send keep a core from its clients for a tenth of a millisecond.
@@ -43,6 +44,9 @@ pub struct Link<H> {
     inbound: Mutex<Option<(Inbound, BytesMut)>>,
     shipped: AtomicU64,
     accepted: AtomicU64,
+    /// How far the standby's journal has been asked to go, and how far it has dealt with that.
+    asked: AtomicU64,
+    settled: AtomicU64,
     sends_in_place: AtomicBool,
     /// One shipment at a time is timed.
     timed: Mutex<Option<(Position, Instant)>>,
@@ -63,6 +67,8 @@ impl<H> Shipper<H> {
             inbound: Mutex::new(Some((wire.channel.inbound, wire.input))),
             shipped: AtomicU64::new(accepted.0),
             accepted: AtomicU64::new(accepted.0),
+            asked: AtomicU64::new(0),
+            settled: AtomicU64::new(0),
             sends_in_place: AtomicBool::new(is_remote),
             timed: Mutex::new(None),
             failure: OnceLock::new(),
@@ -90,16 +96,22 @@ impl<H> Shipper<H> {
     }
 
     fn has_more_for(&self, link: &Link<H>) -> bool {
-        link.shipped() < self.log.end() || self.locks.has_news()
+        link.shipped() < self.log.end() || self.locks.has_news() || link.asked() < self.log.asked_of_journals()
     }
 
-    fn accepted(&self, link: &Arc<Link<H>>, position: Position) {
+    fn answered(&self, link: &Arc<Link<H>>, Answer { accepted: Accepted(position), journaled }: Answer) {
         assert!(position <= link.shipped(), "the standby accepts only what was shipped");
+        // A connection's first answer may be about the journal alone.
+        let position = position.max(link.accepted());
         link.accepted.store(position.0, Ordering::Release);
+        link.settled.store(journaled.settled.0, Ordering::Release);
         // The lock keeps the answer of a link that is being replaced from coming after its successor's start.
         let current = self.link.lock();
         if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, link)) {
             self.log.standby_accepted(position);
+            if journaled != Default::default() {
+                self.log.journal_moved(Some(journaled));
+            }
         }
         drop(current);
         if let Some((_, sent)) = link.timed.lock().take_if(|(end, _)| *end <= position) {
@@ -117,9 +129,13 @@ impl<H> Link<H> {
         Position(self.accepted.load(Ordering::Acquire))
     }
 
+    fn asked(&self) -> Position {
+        Position(self.asked.load(Ordering::Acquire))
+    }
+
     /// It cannot turn false while `inbound` is at hand.
     fn awaits_answer(&self) -> bool {
-        self.accepted() < self.shipped()
+        self.accepted() < self.shipped() || self.settled.load(Ordering::Acquire) < self.asked().0
     }
 
     pub fn failure(&self) -> Option<&LinkError> {
@@ -127,13 +143,14 @@ impl<H> Link<H> {
     }
 }
 
-/// One core's operations on the link.
+/// One core's operations on the link, and on the leader's own journal.
 pub(crate) struct Shipping<H> {
     shipper: Arc<Shipper<H>>,
     link: Option<Arc<Link<H>>>,
     changes_seen: u64,
     sending: Option<Sending<H>>,
     receiving: Option<(Arc<Link<H>>, Inbound)>,
+    journal_io: JournalIo<H>,
 }
 
 struct Sending<H> {
@@ -146,12 +163,22 @@ struct Sending<H> {
 
 impl<H: Clone> Shipping<H> {
     pub fn new(shipper: Arc<Shipper<H>>) -> Self {
-        Self { shipper, link: None, changes_seen: 0, sending: None, receiving: None }
+        Self { shipper, link: None, changes_seen: 0, sending: None, receiving: None, journal_io: JournalIo::new() }
     }
 
     /// Call it on every turn. A core that finds a direction taken can sleep, since its holder looks again afterwards.
     #[inline]
     pub fn start(&mut self, ring: &mut impl Ring<Handle = H>) {
+        // The standby has further to go.
+        self.ship(ring);
+        let log = &*self.shipper.log;
+        if log.journal().is_some_and(|journal| self.journal_io.start(ring, journal, log)) {
+            log.journal_moved(None);
+        }
+    }
+
+    #[inline]
+    fn ship(&mut self, ring: &mut impl Ring<Handle = H>) {
         let changes = self.shipper.changes.load(Ordering::Acquire);
         if mem::replace(&mut self.changes_seen, changes) != changes {
             self.link = self.shipper.link.lock().clone();
@@ -184,7 +211,11 @@ impl<H: Clone> Shipping<H> {
                 let result = moved(result).and_then(|_| self.heed_answers(&link, inbound, buffer));
                 (link, result)
             }
-            _ => unreachable!("a link only sends and receives"),
+            done => {
+                let log = &self.shipper.log;
+                self.journal_io.complete(ring, log.journal().expect("it is being written"), done);
+                return log.journal_moved(None);
+            }
         };
         if let Err(error) = result {
             link.failure.get_or_init(|| error);
@@ -194,17 +225,17 @@ impl<H: Clone> Shipping<H> {
 
     fn heed_answers(&self, link: &Arc<Link<H>>, mut inbound: Inbound, mut buffer: BytesMut) -> Result<(), LinkError> {
         let mut last = None;
-        while let Some((Accepted(position), _)) = inbound.open(&mut buffer)? {
-            last = Some(position);
+        while let Some((answer, _)) = inbound.open(&mut buffer)? {
+            last = Some(answer);
         }
-        last.into_iter().for_each(|position| self.shipper.accepted(link, position));
+        last.into_iter().for_each(|answer| self.shipper.answered(link, answer));
         *link.inbound.lock() = Some((inbound, buffer));
         Ok(())
     }
 
     /// Whether the core still has an operation. Another core may need its answer, and the kernel its buffers.
     pub fn is_busy(&self) -> bool {
-        self.sending.is_some() || self.receiving.is_some()
+        self.sending.is_some() || self.receiving.is_some() || self.journal_io.is_busy()
     }
 }
 
@@ -224,8 +255,13 @@ impl<H: Clone> Sending<H> {
         let notes = if shipper.locks.has_news() { shipper.locks.take_news(MOST_LOCK_NOTES) } else { Vec::new() };
         let notes = notes.into_iter().map(|note| (Message::Locks(note), Bytes::new()));
 
-        let mut later = Vec::with_capacity(2 * shipment.len());
-        for (message, bytes) in notes.chain(shipment.into_iter().map(|(label, bytes)| (Message::Log(label), bytes))) {
+        let wanted = shipper.log.asked_of_journals().min(link.shipped());
+        let is_new = link.asked.fetch_max(wanted.0, Ordering::AcqRel) < wanted.0;
+        let request = is_new.then(|| (Message::Journal(wanted), Bytes::new()));
+
+        let mut later = Vec::with_capacity(2 * shipment.len() + 1);
+        let shipment = shipment.into_iter().map(|(label, bytes)| (Message::Log(label), bytes));
+        for (message, bytes) in notes.chain(shipment).chain(request) {
             let mut head = Vec::with_capacity(64);
             outbound.seal(&message, &bytes, &mut head);
             later.extend([head.into(), bytes].into_iter().filter(|part| !part.is_empty()));

@@ -4,10 +4,11 @@
 //! loses one. The last segment that has been set aside is kept for making room: for repacking, and its end for removals.
 
 mod copies;
+mod journals;
 mod pair;
 
 use std::mem;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 
@@ -18,6 +19,7 @@ use crate::aligned::BLOCK_LEN;
 use crate::bell::Bell;
 use crate::checks::Checks;
 use crate::gate::{Commit, Gate, Need};
+use crate::journal::{Journal, Journaled};
 use crate::keys::KeyRing;
 use crate::position::{Position, SEGMENT_LEN, SegmentNo};
 use crate::seal::Record;
@@ -53,6 +55,10 @@ pub struct Log {
     batch_due: AtomicBool,
     disk_full: AtomicBool,
     writer: OnceLock<Waker>,
+    journal: OnceLock<Arc<Journal>>,
+    /// `None` while fsyncs wait for storage. It is locked before `state`.
+    standby_journal: Mutex<Option<Journaled>>,
+    asked_of_journals: AtomicU64,
     /// Rings when a request that had to wait may be able to go on.
     pub progress: Bell,
     /// Rings when a segment's file has been begun or finished.
@@ -147,6 +153,9 @@ impl Log {
             batch_due: AtomicBool::new(false),
             disk_full: AtomicBool::new(false),
             writer: OnceLock::new(),
+            journal: OnceLock::new(),
+            standby_journal: Mutex::new(None),
+            asked_of_journals: AtomicU64::new(0),
             progress: Bell::default(),
             segment_turned: Bell::default(),
         }
@@ -227,13 +236,19 @@ impl Log {
         self.state.lock().tail.window.read(start, len)
     }
 
-    /// Has storage and the checker do their parts in meeting `need`, if they have any.
+    /// Has storage, the journals and the checker do their parts in meeting `need`, if they have any.
     pub fn want(&self, need: Need) {
-        let Some(position) = self.gate.needs_durable(need) else { return };
-        self.want_durable(position);
-        // Otherwise its batch will ask.
-        if matches!(need, Need::Confirmed { .. }) && position <= self.gate.durable() {
-            self.gate.checks().into_iter().for_each(Checks::ask);
+        match need {
+            Need::Committed(_) if self.gate.commit() == Commit::Logged => {}
+            Need::Committed(position) | Need::Synced(position) => self.want_synced(position),
+            Need::Durable(position) => self.want_durable(position),
+            Need::Confirmed { position, .. } => {
+                self.want_durable(position);
+                // Otherwise its batch will ask.
+                if position <= self.gate.durable() {
+                    self.gate.checks().into_iter().for_each(Checks::ask);
+                }
+            }
         }
     }
 

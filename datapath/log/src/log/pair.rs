@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 
 use super::Log;
-use crate::channel::MOST_BULK_LEN;
 use crate::excerpt::Excerpt;
 use crate::gate::Authority;
 use crate::keys::KeyRing;
-use crate::mirror::Label;
+use crate::mirror::{Label, labelled};
 use crate::position::Position;
 
 impl Log {
@@ -19,26 +18,13 @@ impl Log {
         Position(self.end.load(Ordering::Acquire))
     }
 
-    /// About `limit` bytes that follow `shipped`, in the log's own buffers. If those have left memory they are in storage,
+    /// Up to `limit` bytes that follow `shipped`, in the log's own buffers. If those have left memory they are in storage,
     /// and the shipment resumes where storage ends.
     pub fn shipment(&self, shipped: Position, limit: usize) -> Vec<(Label, Bytes)> {
         let mut state = self.state.lock();
         let (window, durable) = (&mut state.tail.window, self.gate.durable());
-        let mut after = if shipped < window.start() { durable } else { shipped };
-        let (mut shipment, mut len) = (Vec::new(), 0);
-        for (mut start, mut bytes) in window.share(after) {
-            while !bytes.is_empty() {
-                let part = bytes.split_to(bytes.len().min(MOST_BULK_LEN));
-                let label = Label { after, start, durable };
-                (start, len) = (start + part.len(), len + part.len());
-                after = start;
-                shipment.push((label, part));
-            }
-            if len >= limit {
-                break;
-            }
-        }
-        shipment
+        let after = if shipped < window.start() { durable } else { shipped };
+        labelled(window.share(after), after, durable, limit)
     }
 
     pub fn standby_accepted(&self, position: Position) {

@@ -1,0 +1,94 @@
+//! Carries out what the state machine decides about journals, and has the bucket follow them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use zf_ha::Marker;
+use zf_log::{Epoch, Log, Mirror};
+use zf_store::{JournalDir, StoreError};
+
+use crate::error::PairError;
+use crate::state::{Shared, State};
+
+/// Each time there is something to store, it costs one PUT.
+const UPLOAD_PERIOD: Duration = Duration::from_millis(250);
+
+impl Shared {
+    fn journal_dir(&self) -> Arc<JournalDir> {
+        self.journal_dir.clone().expect("only a node with a directory has a journal")
+    }
+
+    fn led_log(&self) -> Option<Arc<Log>> {
+        self.look(|state, _| state.leading.as_ref().map(|leading| leading.log.clone()))
+    }
+
+    pub async fn begin_journal(self: Arc<Self>, epoch: Epoch) {
+        self.step(|state, _| state.journal = None);
+        let (dir, master) = (self.journal_dir(), self.volume.master().clone());
+        let Ok(begun) = self.bulk.spawn_blocking(move || dir.begin(&master)).await else { return };
+        self.tell(|state, _| match begun {
+            Ok(journal) => {
+                let followed = state.following.as_ref().filter(|following| following.leadership.epoch == epoch);
+                followed.into_iter().for_each(|following| following.mirror.set_journal(journal.clone()));
+                state.node.journal_begun(journal.id());
+                state.journal = Some(journal);
+            }
+            Err(error) => give_up(state, &zf_admin::causes(&error)),
+        });
+    }
+
+    pub fn rely_on_journals(&self) {
+        let (log, journal) = self.led_log().zip(self.look(|state, _| state.journal.clone())).expect("it is Connected");
+        log.rely_on_journals(&journal);
+        tracing::info!("fsync now waits for both journals");
+    }
+
+    pub async fn upload_journaled(self: Arc<Self>) {
+        let log = self.led_log().expect("it has relied on journals");
+        let journaled = log.end_reliance();
+        tracing::info!("fsync now waits for the bucket");
+        log.progress.until(|| log.gate().durable() >= journaled).await;
+        self.tell(|state, _| state.node.uploaded());
+    }
+
+    pub async fn follow_journals(self: Arc<Self>) {
+        loop {
+            sleep(UPLOAD_PERIOD).await;
+            self.led_log().iter().for_each(|log| log.store_what_was_synced());
+            self.step(|state, _| {
+                if let Some(journal) = state.journal.take_if(|journal| journal.failure().is_some()) {
+                    let error = journal.failure().expect("it has failed");
+                    give_up(state, &format!("cannot write {}: {error}", journal.path().display()));
+                }
+            });
+        }
+    }
+
+    /// The tail that this node's journal has.
+    pub async fn read_journal(&self, epoch: Epoch) -> Result<Arc<Mirror>, StoreError> {
+        let id = self.look(|state, _| state.node.journal()).expect("the claim rests on it");
+        let (dir, master) = (self.journal_dir(), self.volume.master().clone());
+        tracing::warn!("recovering from this node's journal; writes that were not synced may be lost");
+        let read = spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic");
+        read.map(Arc::new)
+    }
+
+    pub fn journal_is_named(&self) -> bool {
+        self.look(|State { node, .. }, _| {
+            node.journal().zip(node.marker().and_then(Marker::journals)).is_some_and(|(own, named)| named.contains(&own))
+        })
+    }
+
+    /// The other node's journal has the same fsyncs, and gets its turn once this one is out of the way.
+    pub fn disown_journal(&self) -> PairError {
+        let id = self.look(|state, _| state.node.journal()).expect("the claim rests on it");
+        self.journal_dir().set_aside(id).map_or_else(Into::into, PairError::DamagedJournal)
+    }
+}
+
+fn give_up(state: &mut State, reason: &str) {
+    tracing::error!("this node has no journal, so fsync waits for the bucket; mend that and restart it: {reason}");
+    state.node.journal_failed();
+}
