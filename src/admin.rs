@@ -22,6 +22,7 @@ use zf_log::{Latencies, Log, Position};
 use zf_store::Desk;
 
 use crate::measures;
+use crate::run::bind;
 use crate::server::Threads;
 
 /// Speaks for the server, which is starting until it has a subject.
@@ -48,7 +49,7 @@ impl Admin {
         let (threads, http) = Threads::start("http", 1)?;
         let admin = Arc::new(Self { _http: Some(threads), ..Self::default() });
         for &address in &config.metrics_addresses {
-            let listener = Listener::bind(Endpoint::Tcp(address))?;
+            let listener = bind(config, Endpoint::Tcp(address))?;
             tracing::info!("serving metrics on {}", listener.endpoint());
             http.spawn(zf_admin::serve_http(zf_pair::listen_on(&listener, &http)?, admin.clone(), token));
         }
@@ -124,7 +125,7 @@ pub(crate) fn refuse(reason: &'static str) -> Verdict {
 impl Subject for Admin {
     fn status(&self) -> Status {
         let status = self.subject.get().map_or_else(Status::default, |subject| subject.status());
-        let store_failing = self.bucket.get().is_some_and(Bucket::is_failing);
+        let store_failing = status.store_failing || self.bucket.get().is_some_and(Bucket::is_failing);
         Status { serving: status.serving && !self.is_stopping.load(Relaxed), store_failing, ..status }
     }
 
@@ -148,7 +149,8 @@ impl Subject for Admin {
     fn measures(&self) -> Vec<Measure> {
         let fs = self.fs.get().into_iter().flat_map(|fs| measures::of_filesystem(fs));
         let collection = self.desk.get().into_iter().flat_map(|desk| measures::of_collection(desk.collection()));
-        fs.chain(collection).chain(self.bucket.get().into_iter().flat_map(measures::of_bucket)).collect()
+        let store = self.bucket.get().into_iter().flat_map(|bucket| measures::of_bucket(bucket, self.status().store_failing));
+        fs.chain(collection).chain(store).collect()
     }
 
     fn switchover(&self) -> Verdict {

@@ -54,9 +54,9 @@ pub(crate) fn of_collection(collection: Collection) -> impl Iterator<Item = Meas
     counters.into_iter().chain(gauges.into_iter().filter(move |_| passes > 0))
 }
 
-pub(crate) fn of_bucket(bucket: &Bucket) -> [Measure; 2] {
+pub(crate) fn of_bucket(bucket: &Bucket, is_failing: bool) -> [Measure; 2] {
     [
         Measure::counter("store_errors_total", "Requests to the bucket that failed or timed out.", bucket.failures()),
-        Measure::gauge("store_failing", "1 while some request is being retried.", bucket.is_failing().into()),
+        Measure::gauge("store_failing", "1 while some request is being retried.", is_failing.into()),
     ]
 }

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use zf_config::{Config, DEFAULT_PATH};
 use zf_engine::ring::CompioRing;
-use zf_engine::{Endpoint, Listener};
+use zf_engine::{Endpoint, ListenError, Listener};
 use zf_pair::{Exit, Seat};
 
 use crate::admin::Admin;
@@ -80,11 +80,9 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
 
     let take_seat = |replication| Seat::take(replication, &system());
     let seat = config.replication.as_ref().map(take_seat).transpose()?;
-    // Pacemaker brings the floating IP up only once the server is ready.
-    let bind = if config.cluster.is_some() { Listener::bind_early } else { Listener::bind };
     let bind_all = |unix: &Option<PathBuf>, tcp: &[SocketAddr]| {
         let unix = unix.clone().map(|path| Endpoint::Unix { path, owner_only: args.config.is_none() });
-        unix.into_iter().chain(tcp.iter().copied().map(Endpoint::Tcp)).map(bind).collect::<Result<Vec<_>, _>>()
+        unix.into_iter().chain(tcp.iter().copied().map(Endpoint::Tcp)).map(|at| bind(&config, at)).collect::<Result<Vec<_>, _>>()
     };
     let listeners = bind_all(&config.unix_socket, &config.addresses)?;
     ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());
@@ -99,6 +97,11 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
         return Err(error).context("cannot start again as the standby");
     }
     Ok(())
+}
+
+pub(crate) fn bind(config: &Config, endpoint: Endpoint) -> Result<Listener, ListenError> {
+    // Pacemaker brings the floating IP up only once the server is ready.
+    if config.cluster.is_some() { Listener::bind_early(endpoint) } else { Listener::bind(endpoint) }
 }
 
 /// The usual soft limit of 1,024 files is less than the connections that a server allows, or the files that an import holds.

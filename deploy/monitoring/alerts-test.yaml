@@ -62,19 +62,26 @@ tests:
               summary: v accepts writes in a single copy until 1970-01-02 00:00:00 +0000 UTC.
               next_step: Restore the second copy before then, or writes stop.
 
-  - name: two copies are too few for ha-3, and enough for ha-2
+  - name: two copies are too few for ha-3, and enough for ha-2 unless its witness is away
     interval: 1m
     input_series:
       - {series: 'zerofs_replication_copies{volume="three", instance="ip"}', values: 3x4 2x15}
       - {series: 'zerofs_replication_writes_stopped{volume="three", instance="ip"}', values: 0x20}
       - {series: 'zerofs_replication_copies{volume="two", instance="ip2"}', values: 2x20}
       - {series: 'zerofs_replication_writes_stopped{volume="two", instance="ip2"}', values: 0x20}
+      - {series: 'zerofs_replication_disks{volume="three", instance="ip"}', values: 3x20}
+      - {series: 'zerofs_replication_disks{volume="two", instance="ip2"}', values: 2x20}
+      - {series: 'zerofs_replication_absent_peers{volume="two", instance="ip2"}', values: 0x20}
+      - {series: 'zerofs_replication_absent_peers{volume="blind", instance="ip3"}', values: 0x4 1x15}
+      - {series: 'zerofs_replication_writes_stopped{volume="blind", instance="ip3"}', values: 0x20}
       - {series: 'zerofs_replication_copies{volume="pair", instance="a"}', values: 2x4 1x15}
     promql_expr_test:
       - {expr: *firing, eval_time: 14m, exp_samples: []}
       - expr: *firing
         eval_time: 20m
-        exp_samples: [{labels: '{alertname="ZerofsDegraded", volume="three"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="ZerofsDegraded", volume="three", instance="ip"}', value: 1}
+          - {labels: '{alertname="ZerofsDegraded", volume="blind", instance="ip3"}', value: 1}
 
   - name: failed checks and unconfirmed writes fire for a while, and a restart's reset does not
     interval: 1m
@@ -100,6 +107,16 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="ZerofsWritesMayBeLost", volume="v"}', value: 1}]
       - {expr: *firing, eval_time: 70m, exp_samples: []}
+
+  - name: a new lineage token after a long outage
+    interval: 1m
+    input_series:
+      - {series: 'zerofs_lineage_token{volume="v", instance="a"}', values: 7x4 stale _x120 8x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 130m
+        exp_samples: [{labels: '{alertname="ZerofsWritesMayBeLost", volume="v"}', value: 1}]
+      - {expr: *firing, eval_time: 190m, exp_samples: []}
 
   - name: a store that hiccups, one that fails often, and one that is down
     interval: 1m

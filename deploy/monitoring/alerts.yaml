@@ -38,16 +38,14 @@ groups:
           summary: "{{ $labels.instance }} leads {{ $labels.volume }} without a standby."
           next_step: Start the other node, or ask it why it waits with `zerofs-fast status`.
 
-      # No metric tells ha-2 from ha-3, but a site that has had three copies should have them again.
       - alert: ZerofsDegraded
         expr: |
-          max by (volume) (zerofs_replication_copies and on (volume, instance) zerofs_replication_writes_stopped == 0)
-          <
-          max by (volume) (max_over_time(zerofs_replication_copies[7d]))
+          (zerofs_replication_copies < zerofs_replication_disks or zerofs_replication_absent_peers > 0)
+          and on (volume, instance) zerofs_replication_writes_stopped == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.volume }} is down to {{ $value }} of its copies."
+          summary: "{{ $labels.volume }} lacks a copy or its witness, and the next loss may stop it."
           next_step: Bring back the node that `zerofs-fast cluster status` names.
 
       - alert: ZerofsSingleCopy
@@ -72,7 +70,10 @@ groups:
           next_step: Check the programs that were writing. Those writes may or may not have taken effect.
 
       - alert: ZerofsWritesMayBeLost
-        expr: max by (volume) (zerofs_lineage_token) > min by (volume) (min_over_time(zerofs_lineage_token[1h]))
+        # The second line is for an outage of more than an hour.
+        expr: |
+          max by (volume) (zerofs_lineage_token) > min by (volume) (min_over_time(zerofs_lineage_token[1h]))
+          or max by (volume) (zerofs_lineage_token) > max by (volume) (max_over_time(zerofs_lineage_token[7d] offset 1h))
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} has a new lineage token, after a crash, a restore or a forced recovery."

@@ -126,6 +126,14 @@ fn nobody_gets_a_tree_deleted_by_giving_it_the_name_of_the_trash() {
 }
 
 #[test]
+fn connections_that_never_call_lose_their_places() {
+    let running = Volume::on(Medium::directory()).start(Setup::ROOMY);
+    let connect = |_| std::os::unix::net::UnixStream::connect(running.node.site.rpc_socket()).unwrap();
+    let _idle = Vec::from_iter((0..64).map(connect));
+    running.node.site.ask(&["flush"]).unwrap();
+}
+
+#[test]
 fn flush_makes_what_was_acknowledged_survive_a_crash() {
     let mut volume = Volume::new();
     let mut running = volume.start(Setup { ignore_fsync: true, ..Setup::ROOMY });

@@ -322,3 +322,11 @@ fn without_cluster_no_check_runs() -> Test {
     assert_eq!((active.drbd.readings(), active.http.health().get("writes")), (0, None));
     Ok(())
 }
+
+#[test]
+fn metrics_may_be_on_a_floating_ip_that_is_not_up_yet() {
+    let (site, _drbd) = Active::prepare();
+    let config = std::fs::read_to_string(site.config_file()).unwrap();
+    std::fs::write(site.config_file(), config.replace("['127.0.0.1:0']", "['192.0.2.10:9091']")).unwrap();
+    assert!(site.start().log().contains("serving metrics on 192.0.2.10:9091"));
+}

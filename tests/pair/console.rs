@@ -76,7 +76,7 @@ fn browser_follows_a_pair_through_a_failover() {
 
     second.until_says("#banners", &["Solo"]);
     second.until_says("body", &["SERVING This node", "1 failover", "Accepted", "1 of 2"]);
-    second.until_says("#step", &["Bring the other node back", "systemctl start --all 'zerofs-fast@*'"]);
+    second.until_says("#step", &["Bring the other node back", "systemctl start zerofs-fast@NAME"]);
     assert_no_details(&second);
     assert!(pair.leader.run("status", &[]).unwrap().contains(&second.text("#step p")));
     second.submit("#token", ADMIN_TOKEN);

@@ -93,6 +93,22 @@ fn both_nodes_show_their_state_and_only_the_serving_one_is_ready() {
 }
 
 #[test]
+fn a_standby_says_so_when_a_silent_store_keeps_both_nodes_from_serving() {
+    let mut pair = Pair::start();
+    let _holds = [&pair.leader, &pair.standby].map(|member| member.node.hold(|_| true));
+    pair.cut();
+    pair.leader.until("has lost its grant", |status| !status.serving);
+    pair.standby.until("blames the store", |status| status.store_failing);
+    until("the leader is suspended", || pair.leader.logged("serves nobody") > 0);
+    pair.heal();
+    pair.standby.until("hears it", |status| status.peer.as_ref().is_some_and(|peer| peer.is_present));
+    let status = pair.standby.status();
+    assert_eq!(status.banners(), [zf_admin::Banner::NotServing]);
+    assert!(status.next_step().unwrap().text.contains("access to the bucket"));
+    assert_lines(&get(&pair.standby.metrics, "/metrics").1, &["zerofs_store_failing 1"]);
+}
+
+#[test]
 fn a_standalone_server_has_metrics_and_readiness_too() {
     let (site, port) = (Setup::ROOMY.site(), Port::reserve());
     let _server = site.configure(0.25, &format!("[prometheus]\naddresses = [\"{}\"]", port.address())).start();

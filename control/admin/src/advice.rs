@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{Hindrance, Mode, Role, Status};
 
 const READ_LOG: &str = "journalctl -u 'zerofs-fast*' -e";
-const START: &str = "systemctl start --all 'zerofs-fast@*'";
+const START: &str = "systemctl start zerofs-fast@NAME";
 /// Only that command sees Pacemaker, so it chooses the step for each of DRBD's failures.
 const ASK_CLUSTER: &str = "zerofs-fast cluster status";
 

@@ -70,8 +70,9 @@ impl Display for Metrics {
         page.gauge("replication_covered", "1 if the standby has all that was acknowledged.", Some(covered))?;
         let journals = status.journals.map(u8::from);
         page.gauge("replication_journals", "1 if fsync waits for the two journals, 0 if for the bucket.", journals)?;
-        page.gauge("replication_copies", "The copies that an acknowledged write has.", Some(copies.copies))?;
-        page.gauge("replication_required_copies", "The copies that a write needs.", Some(copies.required))?;
+        let known = |count| (status.role != Role::Starting).then_some(count);
+        page.gauge("replication_copies", "The copies that an acknowledged write has.", known(copies.copies))?;
+        page.gauge("replication_required_copies", "The copies that a write needs.", known(copies.required))?;
         let silence = status.peer.as_ref().map(|peer| seconds(peer.silent_ms));
         page.gauge("peer_silence_seconds", "The time since the peer was last heard.", silence)?;
 
@@ -82,6 +83,9 @@ impl Display for Metrics {
         if let Some(checks) = &status.checks {
             let (stopped, until) = (u8::from(checks.writes_stopped.is_some()), copies.single_copy_until.unwrap_or(0));
             page.gauge("replication_writes_stopped", "1 while writes are refused for want of copies.", Some(stopped))?;
+            page.gauge("replication_disks", "The copies that there are when all is well.", Some(checks.disks))?;
+            let help = "The nodes that DRBD is not connected to, a witness included.";
+            page.gauge("replication_absent_peers", help, Some(checks.absent_peers))?;
             let help = "When the single-copy decision ends, or 0 if none stands.";
             page.gauge("replication_single_copy_until_seconds", help, Some(until))?;
             let help = "Writes and fsyncs that got EROFS, and changed nothing.";

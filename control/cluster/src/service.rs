@@ -36,6 +36,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=exec
 ExecStart={binary} run --config {config}
+EnvironmentFile=-{mount}/zerofs.env
 WorkingDirectory={mount}
 RuntimeDirectory=zerofs-fast
 RuntimeDirectoryMode=0750
@@ -45,6 +46,14 @@ LimitNOFILE=65536
 LimitMEMLOCK=64M
 TimeoutStopSec={stop}
 NoNewPrivileges=yes
+# Nothing here gives it a mount namespace, whose copy of the volume's mount could keep DRBD from being demoted.
+CapabilityBoundingSet=
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+SystemCallArchitectures=native
 ",
         binary = binary.display(),
         config = config.display(),

@@ -51,7 +51,10 @@ impl Requests {
     async fn make(self: Arc<Self>, request: Action) {
         let started = Instant::now();
         match timeout(POLICY.marker_timeout, self.ask(request)).await {
-            Ok(Ok(())) => return self.shared.marker_times.record(started.elapsed()),
+            Ok(Ok(())) => {
+                self.shared.step(|state, _| state.marker_fails = false);
+                return self.shared.marker_times.record(started.elapsed());
+            }
             Ok(Err(error)) => {
                 tracing::error!(error = &error as &dyn std::error::Error, "cannot use the marker");
                 // The bucket retries whatever may pass, so this will not.
@@ -60,7 +63,7 @@ impl Requests {
             Err(_) => tracing::warn!("the store has not answered about the marker within {:?}", POLICY.marker_timeout),
         }
         self.shared.tell(|state, now| {
-            state.is_swapping = false;
+            (state.is_swapping, state.marker_fails) = (false, true);
             state.node.request_failed(now);
         });
     }

@@ -41,6 +41,8 @@ pub(crate) struct State {
     /// While it can be written.
     pub journal: Option<Arc<Journal>>,
     pub is_swapping: bool,
+    /// Whether the last request about the marker got no answer.
+    pub marker_fails: bool,
     /// When the last request about the marker began that has been answered with its contents.
     pub marker_asked_at: Moment,
     /// The process is about to end, and must begin nothing.
@@ -70,9 +72,9 @@ pub(crate) struct Leading {
 
 impl State {
     pub fn new(node: Node) -> Self {
-        let (following, leading, journal, is_swapping, marker_asked_at) = Default::default();
+        let (following, leading, journal, is_swapping, marker_fails, marker_asked_at) = Default::default();
         let (is_ending, retirement, peer_trouble, answerer) = Default::default();
-        Self { node, following, leading, journal, is_swapping, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
+        Self { node, following, leading, journal, is_swapping, marker_fails, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
     }
 
     /// Between its activation and its first client, a leader is still opening.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use tokio::sync::oneshot;
 use zf_admin::{Copies, Hindrance, Latency, Mode, Peer, Positions, Role, Status, Subject};
-use zf_ha::{Moment, Node, POLICY, Stage, Stance};
+use zf_ha::{Moment, Node, POLICY, Report, Stage, Stance};
 
 use crate::state::{Followed, Leading, Shared, State};
 
@@ -25,7 +25,11 @@ impl Shared {
             is_present: now.since(*heard_at) < POLICY.suspicion,
         });
         let leads = node.stage() == Stage::Leading;
-        let has_leader = leads || peer.as_ref().is_some_and(|peer| peer.role == Role::Leader && peer.is_present);
+        // One that is suspended serves nobody.
+        let is_led = |(report, heard_at): &(Report, Moment)| {
+            matches!(report.stance, Stance::Leading(_)) && now.since(*heard_at) < POLICY.suspicion
+        };
+        let has_leader = leads || node.peer().is_some_and(is_led);
         let covered = if leads { node.is_connected() } else { self.is_covered(state) };
         let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
         Status {
@@ -48,7 +52,7 @@ impl Shared {
             failovers: node.marker().map_or(0, |marker| marker.failovers),
             peer,
             hindrance: hindrance(node, now),
-            store_failing: false,
+            store_failing: state.marker_fails,
             note: note(state, now),
         }
     }

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper::http::uri::PathAndQuery;
 use hyper::{Request, Uri};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -53,8 +53,10 @@ impl Client {
     }
 
     async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<Self> {
-        let (sender, connection) =
-            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        // A call may take long, but a frozen server must not keep it for ever.
+        builder.timer(TokioTimer::new()).keep_alive_interval(CLIENT_WAIT);
+        let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
         // Its errors come out of the calls.
         tokio::spawn(connection);
         Ok(Self(sender))

@@ -93,7 +93,6 @@ pub struct SegmentGc {
     #[prost(uint64, tag = "3")] pub appended_bytes: u64,
     #[prost(uint64, tag = "4")] pub live_bytes: u64,
     #[prost(uint64, tag = "5")] pub reclaimable_bytes: u64,
-    #[prost(bool, tag = "17")] pub pinned: bool,
 }
 
 impl From<SystemTime> for Timestamp {

@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream};
@@ -42,11 +43,19 @@ pub async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     node: Arc<dyn Node>,
 ) -> io::Result<()> {
-    let service = service_fn(move |request| route(request, node.clone()));
+    let has_called = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        has_called.store(true, Relaxed);
+        route(request, node.clone())
+    });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     // A peer that has vanished must not keep its place.
     builder.timer(TokioTimer::new()).keep_alive_interval(4 * CLIENT_WAIT).max_concurrent_streams(MOST_CALLS);
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    // Nor must one that never calls. A gRPC client connects again when it wants to.
+    tokio::select! {
+        ended = builder.serve_connection(TokioIo::new(stream), service) => ended.map_err(io::Error::other),
+        false = async { sleep(CLIENT_WAIT).await; has_called.load(Relaxed) } => Err(io::ErrorKind::TimedOut.into()),
+    }
 }
 
 async fn route(request: Request<Incoming>, node: Arc<dyn Node>) -> Result<Response<Body>, Infallible> {
@@ -126,7 +135,7 @@ fn stats_of(node: Arc<dyn Node>, interval: Duration) -> impl Stream<Item = Resul
 }
 
 fn serving(node: &dyn Node) -> Result<Desk, Status> {
-    node.desk().ok_or_else(|| Status::unavailable("this node does not serve"))
+    node.desk().ok_or_else(|| Status::unavailable("this node does not serve; in a pair, ask the leader"))
 }
 
 async fn until_lost(node: &dyn Node) -> Status {

@@ -34,7 +34,6 @@ pub(crate) fn stats(desk: &Desk) -> Stats {
             appended_bytes: collection.stored,
             live_bytes: collection.live + collection.held,
             reclaimable_bytes: collection.reclaimable,
-            pinned: collection.held > 0,
         }),
     }
 }

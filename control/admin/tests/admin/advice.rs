@@ -6,7 +6,7 @@ use zf_admin::{Banner, Checks, Copies, Hindrance, Mode, Role, Status, Writes};
 use crate::support::{active, leader};
 
 const LOG: &str = "journalctl -u 'zerofs-fast*' -e";
-const START: &str = "systemctl start --all 'zerofs-fast@*'";
+const START: &str = "systemctl start zerofs-fast@NAME";
 const CLUSTER: &str = "zerofs-fast cluster status";
 
 /// `step` is some words of the text, and the command.
