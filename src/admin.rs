@@ -149,7 +149,8 @@ impl Subject for Admin {
     fn measures(&self) -> Vec<Measure> {
         let fs = self.fs.get().into_iter().flat_map(|fs| measures::of_filesystem(fs));
         let collection = self.desk.get().into_iter().flat_map(|desk| measures::of_collection(desk.collection()));
-        let store = self.bucket.get().into_iter().flat_map(|bucket| measures::of_bucket(bucket, self.status().store_failing));
+        let store =
+            self.bucket.get().into_iter().flat_map(|bucket| measures::of_bucket(bucket, self.status().store_failing));
         fs.chain(collection).chain(store).collect()
     }
 

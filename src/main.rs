@@ -161,7 +161,12 @@ fn completions(shell: Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     let (name, all) = (env!("CARGO_BIN_NAME"), Command::command());
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    clap_complete::generate(shell, &mut clap::Command::new(name).version(env!("CARGO_PKG_VERSION")).subcommands(shown), name, &mut script);
+    clap_complete::generate(
+        shell,
+        &mut clap::Command::new(name).version(env!("CARGO_PKG_VERSION")).subcommands(shown),
+        name,
+        &mut script,
+    );
     // For bash it takes the hyphen in the name for the start of a subcommand, but only in the labels of its cases.
     let script = String::from_utf8(script)?.replace("zerofs__subcmd__fast", "zerofs__fast");
     Ok(io::stdout().write_all(script.as_bytes())?)

@@ -82,7 +82,10 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
     let seat = config.replication.as_ref().map(take_seat).transpose()?;
     let bind_all = |unix: &Option<PathBuf>, tcp: &[SocketAddr]| {
         let unix = unix.clone().map(|path| Endpoint::Unix { path, owner_only: args.config.is_none() });
-        unix.into_iter().chain(tcp.iter().copied().map(Endpoint::Tcp)).map(|at| bind(&config, at)).collect::<Result<Vec<_>, _>>()
+        unix.into_iter()
+            .chain(tcp.iter().copied().map(Endpoint::Tcp))
+            .map(|at| bind(&config, at))
+            .collect::<Result<Vec<_>, _>>()
     };
     let listeners = bind_all(&config.unix_socket, &config.addresses)?;
     ensure!(!listeners.is_empty(), "{} has no address under [servers.ninep]; add one, or use --listen", path.display());

@@ -20,6 +20,7 @@ mod console;
 mod handover;
 mod idle;
 mod import;
+mod journals;
 #[path = "../storage/kit/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the storage tests use the rest")]
 mod kit;

@@ -102,7 +102,11 @@ fn journal(section: &Node, env: Env, name: &str) -> Result<Option<Journal>, Conf
     }
     let size_mib = size.as_ref().map_or(Ok(JOURNAL_MIB), Node::whole_number)?;
     if let Some(size) = size.filter(|_| !JOURNAL_MIB_RANGE.contains(&size_mib)) {
-        return Err(size.invalid(&format!("must be from {} to {}", JOURNAL_MIB_RANGE.start(), JOURNAL_MIB_RANGE.end())));
+        return Err(size.invalid(&format!(
+            "must be from {} to {}",
+            JOURNAL_MIB_RANGE.start(),
+            JOURNAL_MIB_RANGE.end()
+        )));
     }
     Ok(Some(Journal { dir: parent.join(format!("zerofs-fast-journal-{name}")), size_mib }))
 }

@@ -52,7 +52,7 @@ async fn converse(shared: &Shared, peer: &str) -> Result<Infallible, PeerError> 
 async fn beat(shared: &Shared, connection: &mut Connection) -> Result<(), PeerError> {
     let (beat, asked_at) = shared.look(|state, now| (state.beat(now), now));
     let exchange = async {
-        connection.send(&Request::Beat(beat)).await?;
+        connection.send(&Request::Beat(Box::new(beat))).await?;
         connection.receive::<Result<Beat, String>>().await
     };
     let answer = timeout(POLICY.suspicion, exchange).await??.map_err(Mismatch::Unwelcome)?;

@@ -77,7 +77,9 @@ impl Shared {
 
     pub fn journal_is_named(&self) -> bool {
         self.look(|State { node, .. }, _| {
-            node.journal().zip(node.marker().and_then(Marker::journals)).is_some_and(|(own, named)| named.contains(&own))
+            node.journal()
+                .zip(node.marker().and_then(Marker::journals))
+                .is_some_and(|(own, named)| named.contains(&own))
         })
     }
 

@@ -57,14 +57,14 @@ async fn answer(
         return Ok(());
     };
     drop(stranger);
-    if let Request::Beat(Beat { report, .. }) = &request
-        && is_twin(shared, report).await
+    if let Request::Beat(beat) = &request
+        && is_twin(shared, &beat.report).await
     {
-        return connection.send(&Err::<Beat, _>(Objection::DuplicateId(report.node.clone()).to_string())).await;
+        return connection.send(&Err::<Beat, _>(Objection::DuplicateId(beat.report.node.clone()).to_string())).await;
     }
     loop {
         let beat = match request {
-            Request::Beat(beat) => beat,
+            Request::Beat(beat) => *beat,
             Request::Ship(leadership) => return take_log(shared, connection, leadership, receive).await,
         };
         let answer = shared.tell(|state, now| state.hear(now, None, beat).map(|()| state.beat(now)));

@@ -55,7 +55,7 @@ pub enum Mismatch {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered by a [`Beat`], or by an objection.
-    Beat(Beat),
+    Beat(Box<Beat>),
     /// Answered by a [`Resume`], if the sender is followed. From then on the connection carries the log.
     Ship(Leadership),
 }

@@ -74,7 +74,19 @@ impl State {
     pub fn new(node: Node) -> Self {
         let (following, leading, journal, is_swapping, marker_fails, marker_asked_at) = Default::default();
         let (is_ending, retirement, peer_trouble, answerer) = Default::default();
-        Self { node, following, leading, journal, is_swapping, marker_fails, marker_asked_at, is_ending, retirement, peer_trouble, answerer }
+        Self {
+            node,
+            following,
+            leading,
+            journal,
+            is_swapping,
+            marker_fails,
+            marker_asked_at,
+            is_ending,
+            retirement,
+            peer_trouble,
+            answerer,
+        }
     }
 
     /// Between its activation and its first client, a leader is still opening.

@@ -102,7 +102,9 @@ fn hindrance(node: &Node, now: Moment) -> Option<Hindrance> {
     }
     node.hindrance().map(|hindrance| match hindrance {
         zf_ha::Hindrance::NotFirst => Hindrance::NeverLed,
-        zf_ha::Hindrance::NeedsLeader(_) | zf_ha::Hindrance::NeedsStandby | zf_ha::Hindrance::NeedsJournal => Hindrance::OtherNode,
+        zf_ha::Hindrance::NeedsLeader(_) | zf_ha::Hindrance::NeedsStandby | zf_ha::Hindrance::NeedsJournal => {
+            Hindrance::OtherNode
+        }
     })
 }
 

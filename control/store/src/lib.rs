@@ -26,7 +26,9 @@ mod upkeep;
 mod volume;
 
 pub use aside::Aside;
-pub use bucket::{BucketOptions, CacheOptions, Fenced, Follower, Inheritance, JournalDir, MarkerObject, MarkerVersion, Unlocked};
+pub use bucket::{
+    BucketOptions, CacheOptions, Fenced, Follower, Inheritance, JournalDir, MarkerObject, MarkerVersion, Unlocked,
+};
 pub use check::{Observer, Totals, Verdict, check};
 pub use collect::Collection;
 pub use desk::{Desk, NewDirectory, TRASH};

@@ -209,7 +209,9 @@ impl<R: Ring> Core<R> {
                 self.clients[token.0].connection.sent(result, parts, &mut self.worker);
                 self.touch(token.0);
             }
-            Done::Opened(file) if token != WRITE_TOKEN => self.disk.opened(&mut self.ring, token, file, &mut self.worker),
+            Done::Opened(file) if token != WRITE_TOKEN => {
+                self.disk.opened(&mut self.ring, token, file, &mut self.worker)
+            }
             Done::Read(result, buffer) => self.disk.read(token, result, buffer, &mut self.worker),
             Done::Opened(..) | Done::Written(..) => self.disk.written(&mut self.ring, completion)?,
         }

@@ -101,13 +101,7 @@ impl<H: Clone> SegmentIo<H> {
         self.has_queue = worker.fetches.len() + worker.fetches_ahead.len() > 0;
     }
 
-    pub fn opened(
-        &mut self,
-        ring: &mut impl Ring<Handle = H>,
-        token: Token,
-        file: io::Result<H>,
-        worker: &mut Worker,
-    ) {
+    pub fn opened(&mut self, ring: &mut impl Ring<Handle = H>, token: Token, file: io::Result<H>, worker: &mut Worker) {
         let segment = SegmentNo(token.0 as u64);
         let Some(File::Opening(fetches)) = self.readable.remove(&segment) else { unreachable!("it was being opened") };
         match file {

@@ -25,6 +25,8 @@ pub struct Member {
     pub replication: Port,
     pub metrics: Port,
     ninep: Port,
+    /// It takes effect with the next call that configures the node.
+    pub journal_mib: Option<u32>,
     setup: Setup,
     state_dir: PathBuf,
 }
@@ -35,7 +37,18 @@ impl Member {
         let (node, proxy, metrics, ninep) =
             (Node::new(medium, setup), Proxy::to(peer), Port::reserve(), Port::reserve());
         let state_dir = PathBuf::new();
-        let mut member = Self { server: None, node, id, proxy, replication: listen, metrics, ninep, setup, state_dir };
+        let mut member = Self {
+            server: None,
+            node,
+            id,
+            proxy,
+            replication: listen,
+            metrics,
+            ninep,
+            journal_mib: None,
+            setup,
+            state_dir,
+        };
         member.configure_paired(role);
         member
     }
@@ -51,11 +64,18 @@ impl Member {
 
     fn configure(&mut self, settings: &str) {
         let (id, metrics) = (self.id, self.metrics.address());
+        let journal = |mib| format!("journal_dir = {:?}\njournal_size_mb = {mib}", self.journal_dir());
+        let journal = self.journal_mib.map(journal).unwrap_or_default();
         self.node.site.address = self.address();
-        self.node.site.sections =
-            format!("[prometheus]\naddresses = [\"{metrics}\"]\n[replication]\nnode_id = {id:?}\n{settings}");
+        self.node.site.sections = format!(
+            "[prometheus]\naddresses = [\"{metrics}\"]\n[replication]\nnode_id = {id:?}\n{settings}\n{journal}"
+        );
         self.setup.apply_to(&self.node.site);
         self.state_dir = Config::load(&self.node.site.config_file()).unwrap().replication.unwrap().state_dir;
+    }
+
+    pub fn journal_dir(&self) -> PathBuf {
+        self.node.site.path().join("journals")
     }
 
     /// For 9P.

@@ -95,7 +95,8 @@ impl Leader {
     }
 
     fn adjust_reliance(&mut self, cx: &Context) -> Option<Action> {
-        let are_named = self.journals(cx).is_some_and(|journals| cx.view.marker().and_then(Marker::journals) == Some(journals));
+        let are_named =
+            self.journals(cx).is_some_and(|journals| cx.view.marker().and_then(Marker::journals) == Some(journals));
         let (reliance, action) = match (self.reliance, are_named) {
             _ if self.has_resigned() => return None,
             (Reliance::None, true) if self.is_connected(cx) => (Reliance::Current, Action::RelyOnJournals),

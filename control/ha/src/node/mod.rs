@@ -65,7 +65,7 @@ pub enum Action {
     Read,
     /// Replace exactly the version last read or written: [`Node::swap_landed`], [`Node::swap_refused`] or
     /// [`Node::request_failed`].
-    Swap(Marker),
+    Swap(Box<Marker>),
     /// Open the index, which raises the epoch, and change nothing else: [`Node::fenced`] or [`Node::opening_was_fenced`].
     Fence,
     /// Seal and recover the log, and add only what is inherited: [`Node::recovered`] or [`Node::opening_was_fenced`].

@@ -26,7 +26,7 @@ pub(super) struct View {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Request {
     Read { asked_at: Moment },
-    Swap(Marker),
+    Swap(Box<Marker>),
 }
 
 impl View {
@@ -72,8 +72,8 @@ impl View {
         assert!(self.is_current, "a swap needs the version that it replaces");
         self.last_counter = self.last_counter.max(self.marker().map_or(0, |marker| marker.counter)) + 1;
         next.counter = self.last_counter;
-        self.request = Some(Request::Swap(next.clone()));
-        Action::Swap(next)
+        self.request = Some(Request::Swap(next.clone().into()));
+        Action::Swap(next.into())
     }
 
     /// Returns when the read was asked for.
@@ -89,7 +89,7 @@ impl View {
 
     pub fn swap_landed(&mut self, now: Moment) {
         let Some(Request::Swap(marker)) = self.request.take() else { panic!("no swap was asked for") };
-        self.moved_on(now, Some(marker));
+        self.moved_on(now, Some(*marker));
     }
 
     /// The version has changed, so every swap that was left behind has landed or never will.

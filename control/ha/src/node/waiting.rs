@@ -78,7 +78,9 @@ impl Waiting {
                 cx.policy.heartbeat
             }
             // The marker still names the old journal.
-            (Some(leader), _) if cx.journal.is_outdated(leader.epoch) && !self.suspects(cx, now) => cx.policy.marker_check,
+            (Some(leader), _) if cx.journal.is_outdated(leader.epoch) && !self.suspects(cx, now) => {
+                cx.policy.marker_check
+            }
             (Some(_), _) if !self.suspects(cx, now) => return None,
             _ if self.suspects(cx, now) && !self.has_looked_into_silence(cx) => Duration::ZERO,
             _ => cx.policy.marker_check,

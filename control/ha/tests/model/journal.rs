@@ -32,7 +32,8 @@ pub struct Journaling {
 impl World {
     pub fn journal_is_due(&self, side: Side) -> bool {
         let may_upload = |epoch| self.hosts[side].access == Access::Full && epoch >= self.volume.sealed_below;
-        self.running(side).is_some_and(|it| it.journaling.begins.is_some() || (it.journaling.uploads && may_upload(it.epoch)))
+        self.running(side)
+            .is_some_and(|it| it.journaling.begins.is_some() || (it.journaling.uploads && may_upload(it.epoch)))
     }
 
     pub fn advance_journal(&mut self, side: Side) {
@@ -56,7 +57,8 @@ impl World {
     /// The standby has accepted everything.
     pub fn fsync_to_journals(&mut self, side: Side) {
         let is_writable = |side| self.process(side).is_some_and(|it| it.journaling.is_writable);
-        let Some(leader) = self.running(side).filter(|it| it.journaling.relies && is_writable(A) && is_writable(B)) else {
+        let Some(leader) = self.running(side).filter(|it| it.journaling.relies && is_writable(A) && is_writable(B))
+        else {
             return;
         };
         let epoch = leader.epoch;
@@ -112,9 +114,11 @@ fn a_restarted_standby_keeps_its_journal_until_the_upload() {
 #[test]
 fn entering_solo_before_the_upload_loses_an_fsync() {
     let standby_then_leader = |skips_upload| {
-        journaled(Setup { skips_upload, ..Setup::default() })
-            .then(0, &[B], &[Crash(Exit::Reboot)])
-            .then(2, &[A], &[Crash(Exit::Reboot)])
+        journaled(Setup { skips_upload, ..Setup::default() }).then(0, &[B], &[Crash(Exit::Reboot)]).then(
+            2,
+            &[A],
+            &[Crash(Exit::Reboot)],
+        )
     };
     standby_then_leader(false).verify();
     standby_then_leader(true).assert_breaks("FsyncedIsKept");

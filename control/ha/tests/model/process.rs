@@ -70,7 +70,8 @@ impl World {
         let me = Identity { node: NodeId(["a", "b"][side].into()), incarnation, lock };
         let (has_dir, prefers_to_lead) = (self.setup.journals[side], self.setup.prefers_to_lead[side]);
         let old_journal = host.journal.filter(|_| has_dir).map(|disk| disk.id);
-        let settings = Settings { me, prefers_to_lead, force_recovery, writes_journal: has_dir && !force_recovery, old_journal };
+        let settings =
+            Settings { me, prefers_to_lead, force_recovery, writes_journal: has_dir && !force_recovery, old_journal };
         host.process = Some(Process {
             node: Node::new(settings, self.setup.policy, now),
             incarnation,
@@ -109,7 +110,7 @@ impl World {
         while let Some(action) = process.node.poll(now) {
             match action {
                 Action::Read => process.ask(Request::Read, true_now),
-                Action::Swap(marker) => process.ask(Request::Swap(Arc::new(marker)), true_now),
+                Action::Swap(marker) => process.ask(Request::Swap(marker.into()), true_now),
                 Action::Fence => process.opening = Some(Opening::Fence),
                 Action::Recover(lineage) => process.opening = Some(Opening::Seal(lineage)),
                 Action::Serve => {}

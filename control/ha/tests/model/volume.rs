@@ -46,8 +46,14 @@ pub enum Opening {
     Fence,
     Seal(Lineage),
     /// The first `writes` of `epoch` are stored.
-    Inherit { epoch: Epoch, writes: Option<u8>, kept_token: Option<u64> },
-    Commit { kept_token: Option<u64> },
+    Inherit {
+        epoch: Epoch,
+        writes: Option<u8>,
+        kept_token: Option<u64>,
+    },
+    Commit {
+        kept_token: Option<u64>,
+    },
 }
 
 impl Volume {

@@ -127,7 +127,8 @@ impl World {
     /// The steps that nothing holds up. Time passes only when there is none.
     pub fn due(&self) -> impl Iterator<Item = Step> {
         use Step::*;
-        const STEPS: [Step; 10] = [Marker(A), Marker(B), Open(A), Open(B), Link(A), Link(B), Journal(A), Journal(B), Witness(A), Witness(B)];
+        const STEPS: [Step; 10] =
+            [Marker(A), Marker(B), Open(A), Open(B), Link(A), Link(B), Journal(A), Journal(B), Witness(A), Witness(B)];
         STEPS.into_iter().filter(|step| match *step {
             Marker(side) => self.request_is_due(side),
             Open(side) => self.opening_is_due(side),

@@ -58,7 +58,11 @@ impl Fenced {
         let least_token = self.indexed.head.as_ref().map_or(0, |head| head.least_token);
         let (token, tail) = match lineage {
             // The volume has been restored since.
-            Lineage::Inherited { token, .. } | Lineage::Journaled { token, .. } | Lineage::Stored { token } if token < least_token => (Token::New, None),
+            Lineage::Inherited { token, .. } | Lineage::Journaled { token, .. } | Lineage::Stored { token }
+                if token < least_token =>
+            {
+                (Token::New, None)
+            }
             Lineage::Inherited { epoch, token } => {
                 let mirror = mirror.filter(|mirror| mirror.epoch() == epoch);
                 (Token::Kept(token), Some(mirror.expect("the marker names a standby only once it has the log")))

@@ -51,7 +51,20 @@ pub fn receive_log<R: Ring>(ring: R, wire: Wire<R::Handle>, to: Recipient, clock
     to.locks.clear();
     let (answer, told, journal, has_seen_notes, is_sending, is_receiving) = Default::default();
     let journal_io = JournalIo::new();
-    let mut receiver = Receiver { ring, socket, inbound, outbound, to, answer, told, journal, journal_io, has_seen_notes, is_sending, is_receiving };
+    let mut receiver = Receiver {
+        ring,
+        socket,
+        inbound,
+        outbound,
+        to,
+        answer,
+        told,
+        journal,
+        journal_io,
+        has_seen_notes,
+        is_sending,
+        is_receiving,
+    };
     let Err(error) = receiver.run(input, clock);
     receiver.ring.shut_down(&receiver.socket);
     // The kernel must be done with the buffers before they go, and the next connection needs the journal.
