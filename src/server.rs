@@ -7,7 +7,8 @@ use std::{io, thread};
 use tokio::runtime::{self, Handle, Runtime};
 use zf_bucket::Bucket;
 use zf_config::{Config, Storage};
-use zf_copies::Checker;
+use zf_copies::{Checker, OnDrbd};
+use zf_drbd::Device;
 use zf_engine::ring::Ring;
 use zf_engine::{Engine, EngineOptions, Farewell, Lineage, Listener, Served};
 use zf_fs::{FsOptions, SystemClock};
@@ -113,7 +114,10 @@ impl Server {
         };
         let (served, log) = (served(&volume), volume.fs().log().clone());
         let checker = match source {
-            Some((source, dir)) => Some(Checker::start(log.clone(), outside.clock.clone(), source, dir).await?),
+            Some((source, dir)) => {
+                let counter = OnDrbd { source, device: Device::holding(&dir)? };
+                Some(Checker::start(log.clone(), outside.clock.clone(), counter, dir).await?)
+            }
             None => None,
         };
         let subject = Arc::new(Standalone { log, indexed: volume.indexed(), lineage: served.lineage, checker });

@@ -20,7 +20,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.volume }} has too few copies, and refuses writes."
-          next_step: Bring back the node that `zerofs-fast cluster status` names.
+          next_step: Bring back the node that `zerofs-fast cluster status` names, or the standby of a pair.
 
       - alert: ZerofsStoreDown
         expr: zerofs_store_failing == 1

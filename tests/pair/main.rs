@@ -33,6 +33,7 @@ mod our_client;
 mod partitions;
 mod reconnect;
 mod refusals;
+mod required_copies;
 mod restarts;
 mod shipping;
 mod soak;

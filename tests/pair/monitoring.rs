@@ -10,7 +10,7 @@ use crate::kit::Setup;
 use crate::support::{Member, Pair, Port, until, until_undisturbed};
 
 /// The status code and the body.
-fn get(port: &Port, path: &str) -> (u16, String) {
+pub fn get(port: &Port, path: &str) -> (u16, String) {
     let (mut socket, mut response) = (TcpStream::connect(port.address()).unwrap(), String::new());
     write!(socket, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
     socket.read_to_string(&mut response).unwrap();
@@ -18,13 +18,13 @@ fn get(port: &Port, path: &str) -> (u16, String) {
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
 }
 
-fn readiness(port: &Port) -> (u16, Value) {
+pub fn readiness(port: &Port) -> (u16, Value) {
     let (code, body) = get(port, "/health/ready");
     (code, serde_json::from_str(&body).unwrap())
 }
 
 #[track_caller]
-fn assert_lines(text: &str, lines: &[&str]) {
+pub fn assert_lines(text: &str, lines: &[&str]) {
     for line in lines {
         assert!(text.lines().any(|found| found.split_whitespace().eq(line.split(' '))), "no {line:?} in:\n{text}");
     }

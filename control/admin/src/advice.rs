@@ -113,7 +113,7 @@ impl Status {
     }
 
     fn for_drbd(&self) -> Option<Advice> {
-        let checks = self.checks.as_ref()?;
+        let checks = self.checks.as_ref().filter(|_| !self.is_paired())?;
         let text = if checks.writes_stopped.is_some() {
             "Writes resume by themselves once enough copies are confirmed. To learn what to repair, run on this node:"
         } else if self.replication.single_copy_until.is_some() {

@@ -28,6 +28,8 @@ pub struct Replication {
     /// For the node's lock and control socket. It is below `cache.dir`, so it may be relative, and may not exist yet.
     pub state_dir: PathBuf,
     pub journal: Option<Journal>,
+    /// With 2, writes stop in Solo. Otherwise it is 1.
+    pub required_copies: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,10 +87,14 @@ pub(crate) fn read(
         }
         (None, None) => None,
     };
+    let required_copies = section.get("required_copies").map_or(Ok(1), |node| match node.whole_number()? {
+        copies @ (1 | 2) => Ok(copies as u8),
+        _ => Err(node.invalid("must be 1 or 2, since a pair is two nodes")),
+    })?;
     let name = dir_name(storage, &node_id);
     let state_dir = state_parent(&root.require("cache.dir")?, env)?.join(format!("zerofs-fast-node-{name}"));
     let journal = journal(&section, env, &name)?;
-    Ok(Some(Replication { node_id, role, link, force_recovery, state_dir, journal }))
+    Ok(Some(Replication { node_id, role, link, force_recovery, state_dir, journal, required_copies }))
 }
 
 fn journal(section: &Node, env: Env, name: &str) -> Result<Option<Journal>, ConfigError> {

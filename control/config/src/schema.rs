@@ -112,6 +112,7 @@ const REPLICATION: &[Key] = &[
     optional("peers", List(&Text)),
     // ZeroFS 2.3.0 dropped this key, but files written for 2.1 and 2.2 have it.
     optional("force_recovery", Boolean),
+    optional("required_copies", WholeNumber),
     optional("journal_dir", Text),
     optional("journal_size_mb", WholeNumber),
 ];

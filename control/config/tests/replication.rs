@@ -31,6 +31,23 @@ fn assert_fails(edits: &[(&str, &str)], expected: &str) {
 }
 
 #[test]
+fn journals_and_required_copies_are_read_and_checked() {
+    let with = |lines: &str| format!("{lines}\npeers");
+    let read = replication(&[("peers", &with("journal_dir = '/nvme'\nrequired_copies = 2"))]);
+    let journal = read.journal.unwrap();
+    assert_eq!(journal.dir, PathBuf::from("/nvme/zerofs-fast-journal-fcc002c26a3839b5"));
+    assert_eq!((journal.size_mib, read.required_copies), (128, 2));
+    for (lines, complaint) in [
+        ("journal_dir = 'nvme'", "must be an absolute path"),
+        ("journal_dir = '/nvme'\njournal_size_mb = 3", "must be from 4 to 4096"),
+        ("journal_size_mb = 64", "needs journal_dir"),
+        ("required_copies = 3", "must be 1 or 2"),
+    ] {
+        assert_fails(&[("peers", &with(lines))], complaint);
+    }
+}
+
+#[test]
 fn the_sample_loads() {
     let expected = Replication {
         node_id: "node-a".into(),
@@ -40,6 +57,7 @@ fn the_sample_loads() {
         // From `printf '/srv/zerofs\0node-a' | sha256sum`.
         state_dir: PathBuf::from("/var/cache/zerofs/zerofs-fast-node-fcc002c26a3839b5"),
         journal: None,
+        required_copies: 1,
     };
     assert_eq!(replication(&[]), expected);
     assert_eq!(replication(&[("leader", "standby")]).role, Role::Standby);

@@ -1,6 +1,6 @@
 //! Runs the checks that the gate waits for.
 //!
-//! One thread does nothing but read DRBD's state, so a check never queues behind indexing, and the batches that become
+//! One thread does nothing but count the copies, so a check never queues behind indexing, and the batches that become
 //! durable during one check share the next. That thread can hang in the kernel. A task on the control plane therefore
 //! ends checks that are overdue, and another follows the decision on the volume, whose disk can hang too.
 
@@ -15,12 +15,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
-use zf_admin::{Checks, Decided, DrbdDetails, DrbdPeer, causes, utc};
-use zf_drbd::{Connection, Device, Peer, Resource};
+use zf_admin::{Checks, Decided, DrbdDetails, causes, utc};
 use zf_fs::Clock;
 use zf_log::{Check, Finding, Latencies, Log};
 
-use crate::{CHECK_LIMIT, Decision, Obstacle, Rule, SNAPSHOT_LIFE, Source, SourceError, Standing};
+use crate::{CHECK_LIMIT, Count, Counter, Decision, Obstacle, Rule, SNAPSHOT_LIFE, SourceError, Standing};
 
 /// Without writes the state is read this often, so that the next one finds a snapshot that is young enough.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -36,7 +35,6 @@ struct Shared {
     log: Arc<Log>,
     clock: Arc<dyn Clock>,
     data_dir: PathBuf,
-    device: Device,
     /// Checks end under this lock, so the gate learns of them in order.
     state: Mutex<State>,
     times: Latencies,
@@ -48,8 +46,8 @@ struct State {
     /// When the reading under way began.
     reading_since: Option<Duration>,
     standing: Option<Standing>,
-    /// The last reading and the last decision that was found, which only `status` looks at.
-    reading: Option<Resource>,
+    /// The last count and the last decision that was found, which only `status` looks at.
+    count: Count,
     decided: Option<Decided>,
     failed_checks: u64,
     /// What was last logged of a decision that could not be read or removed.
@@ -69,19 +67,17 @@ impl Checker {
     pub async fn start(
         log: Arc<Log>,
         clock: Arc<dyn Clock>,
-        source: Box<dyn Source>,
+        counter: impl Counter,
         data_dir: PathBuf,
     ) -> io::Result<Self> {
-        let device = Device::holding(&data_dir)?;
-        let (rule, (reading_since, standing, reading, decided, decision_fault)) =
-            (Rule::new(device), Default::default());
-        let state = State { rule, reading_since, standing, reading, decided, failed_checks: 0, decision_fault };
+        let (rule, reading_since, standing, count, decided, decision_fault) = Default::default();
+        let state = State { rule, reading_since, standing, count, decided, failed_checks: 0, decision_fault };
         let (times, is_dropped) = Default::default();
-        let shared = Arc::new(Shared { log, clock, data_dir, device, state: Mutex::new(state), times, is_dropped });
+        let shared = Arc::new(Shared { log, clock, data_dir, state: Mutex::new(state), times, is_dropped });
         shared.clone().follow_decision().await;
 
         let [for_thread, for_watch, for_decision] = [(); 3].map(|()| shared.clone());
-        thread::Builder::new().name("checker".into()).spawn(move || for_thread.run_checks(source))?;
+        thread::Builder::new().name("checker".into()).spawn(move || for_thread.run_checks(counter))?;
         let mut tasks = JoinSet::new();
         tasks.spawn(async move { for_watch.end_overdue_checks().await });
         tasks.spawn(async move {
@@ -99,9 +95,6 @@ impl Checker {
     pub fn status(&self) -> (zf_admin::Copies, Checks) {
         let (state, denials) = (self.shared.state.lock(), self.shared.log.denials());
         let Standing { copies, obstacle } = state.standing.as_ref().expect("`start` has waited for it");
-        let volume = state.reading.as_ref().and_then(|resource| resource.volume_on(self.shared.device));
-        let peers = volume.map_or(&[][..], |volume| &volume.peers);
-        let count = |holds: fn(&&Peer) -> bool| peers.iter().filter(holds).count() as u8;
         let (writes_stopped, error) = match obstacle {
             // The cause may name a path.
             Some(Obstacle::Unknown(cause)) => (Some(Obstacle::Unknown("see the log".into())), Some(cause.clone())),
@@ -112,11 +105,11 @@ impl Checker {
             failed_checks: state.failed_checks,
             refused_writes: denials.refused,
             unconfirmed_writes: denials.unconfirmed,
-            disks: count(|peer| !peer.is_tiebreaker).saturating_add(volume.is_some().into()),
-            absent_peers: count(|peer| peer.connection != Connection::Connected),
+            disks: state.count.disks,
+            absent_peers: state.count.absent_peers,
             details: DrbdDetails {
                 error,
-                peers: peers.iter().map(describe).collect(),
+                peers: state.count.drbd_peers.clone(),
                 decision: copies.single_copy_until.and(state.decided.clone()),
             },
         };
@@ -129,18 +122,6 @@ impl Checker {
     }
 }
 
-fn describe(peer: &Peer) -> DrbdPeer {
-    DrbdPeer {
-        name: peer.name.clone(),
-        role: peer.role.to_string(),
-        connection: peer.connection.to_string(),
-        replication: peer.replication.to_string(),
-        disk: peer.disk.to_string(),
-        is_copy: peer.is_copy(),
-        is_tiebreaker: peer.is_tiebreaker,
-    }
-}
-
 impl Drop for Checker {
     fn drop(&mut self) {
         self.shared.is_dropped.store(true, Relaxed);
@@ -148,18 +129,18 @@ impl Drop for Checker {
 }
 
 impl Shared {
-    fn run_checks(&self, mut source: Box<dyn Source>) {
+    fn run_checks(&self, mut counter: impl Counter) {
         self.log.set_checker(Arc::new(Unpark(thread::current())).into());
         while !self.is_dropped.load(Relaxed) {
             let began = self.clock.boot_time();
             self.state.lock().reading_since = Some(began);
             let check = self.log.begin_check();
-            let reading = source.read();
+            let count = counter.count();
 
             let mut state = self.state.lock();
             let took = self.clock.boot_time() - began;
             state.reading_since = None;
-            self.end(&mut state, check, began, if took > CHECK_LIMIT { Err(SourceError::Late) } else { reading });
+            self.end(&mut state, check, began, if took > CHECK_LIMIT { Count::failed(&SourceError::Late) } else { count });
             drop(state);
             self.times.record(took);
             if !self.log.is_check_due() {
@@ -175,7 +156,7 @@ impl Shared {
                 let (mut state, now) = (self.state.lock(), self.clock.boot_time());
                 let left = CHECK_LIMIT.saturating_sub(now - state.reading_since.unwrap_or(now));
                 if left.is_zero() {
-                    self.end(&mut state, self.log.begin_check(), now, Err(SourceError::Late));
+                    self.end(&mut state, self.log.begin_check(), now, Count::failed(&SourceError::Late));
                 }
                 if left.is_zero() { PERIOD } else { left }
             };
@@ -183,18 +164,18 @@ impl Shared {
         }
     }
 
-    fn end(&self, state: &mut State, check: Check, began: Duration, reading: Result<Resource, SourceError>) {
+    fn end(&self, state: &mut State, check: Check, began: Duration, count: Count) {
         let (now, wall) = (self.clock.boot_time(), self.clock.wall());
         let wall = Duration::new(wall.sec.try_into().unwrap_or(0), wall.nsec);
-        let mut standing = state.rule.judge(reading.as_ref(), began, wall);
+        let mut standing = state.rule.judge(&count, began, wall);
         let finding = standing.finding(began, now, wall);
         self.log.end_check(check, finding);
 
         if finding == Finding::EnoughEarlier {
             standing.obstacle = Some(Obstacle::Slow);
         }
-        state.failed_checks += u64::from(reading.is_err());
-        state.reading = reading.ok();
+        state.failed_checks += u64::from(count.has_failed());
+        state.count = count;
         if state.standing.as_ref() != Some(&standing) {
             let (copies, required) = (standing.copies.copies, standing.copies.required);
             match &standing.obstacle {

@@ -1,12 +1,11 @@
-//! What a reading of DRBD's state means for writes. No I/O.
+//! What a count of the copies means for writes. No I/O.
 
 use std::time::Duration;
 
-use zf_admin::{Copies, causes};
-use zf_drbd::{Device, Resource, Role};
+use zf_admin::Copies;
 use zf_log::Finding;
 
-use crate::{Decision, SourceError};
+use crate::{Count, Decision};
 
 /// In both profiles. They differ in how many nodes there are to lose.
 pub const REQUIRED_COPIES: u8 = 2;
@@ -37,9 +36,8 @@ pub struct Standing {
     pub obstacle: Option<Obstacle>,
 }
 
-/// The rule for the data directory on one device.
+#[derive(Default)]
 pub struct Rule {
-    device: Device,
     /// The decision on the volume, and when it was first seen there.
     decision: Option<(Decision, Duration)>,
     /// It has ended, though its file may still be there.
@@ -47,10 +45,6 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn new(device: Device) -> Self {
-        Self { device, decision: None, is_spent: false }
-    }
-
     /// Tells the rule which decision is on the volume at boot time `now`. Returns whether that is a new one.
     pub fn found(&mut self, decision: Option<Decision>, now: Duration) -> bool {
         if self.decision.as_ref().map(|(known, _)| known) == decision.as_ref() {
@@ -66,22 +60,15 @@ impl Rule {
     }
 
     /// Judges a reading that began at boot time `began` and has just ended, at `wall` since the Unix epoch.
-    pub fn judge(&mut self, reading: Result<&Resource, &SourceError>, began: Duration, wall: Duration) -> Standing {
-        let volume = reading.ok().and_then(|resource| resource.volume_on(self.device));
-        let copies = volume.map_or(0, |volume| volume.copies());
+    pub fn judge(&mut self, count: &Count, began: Duration, wall: Duration) -> Standing {
+        let copies = count.copies;
         if let Some((decision, seen)) = &self.decision {
             // A reading from before the decision may still count the copy that was lost.
             self.is_spent |= wall.as_secs() >= decision.until || (copies >= REQUIRED_COPIES && began >= *seen);
         }
         let single_copy_until = self.decision.as_ref().filter(|_| !self.is_spent).map(|(decision, _)| decision.until);
         let required = if single_copy_until.is_some() { 1 } else { REQUIRED_COPIES };
-        let obstacle = match reading {
-            Err(SourceError::Late) => Some(Obstacle::Slow),
-            Err(error) => Some(Obstacle::Unknown(causes(error))),
-            Ok(_) if volume.is_none() => Some(Obstacle::Elsewhere),
-            Ok(resource) if resource.role != Role::Primary => Some(Obstacle::NotPrimary),
-            Ok(_) => (copies < required).then_some(Obstacle::TooFew),
-        };
+        let obstacle = count.obstacle.clone().or((copies < required).then_some(Obstacle::TooFew));
         Standing { copies: Copies { copies, required, single_copy_until }, obstacle }
     }
 }

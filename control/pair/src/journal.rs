@@ -25,17 +25,16 @@ impl Shared {
     }
 
     pub async fn begin_journal(self: Arc<Self>, epoch: Epoch) {
-        self.step(|state, _| state.journal = None);
         let (dir, master) = (self.journal_dir(), self.volume.master().clone());
         let Ok(begun) = self.bulk.spawn_blocking(move || dir.begin(&master)).await else { return };
-        self.tell(|state, _| match begun {
-            Ok(journal) => {
-                let followed = state.following.as_ref().filter(|following| following.leadership.epoch == epoch);
-                followed.into_iter().for_each(|following| following.mirror.set_journal(journal.clone()));
-                state.node.journal_begun(journal.id());
-                state.journal = Some(journal);
+        let journal = begun.inspect_err(|error| complain(&zf_admin::causes(error))).ok();
+        self.tell(|state, _| {
+            let followed = state.following.as_ref().filter(|following| following.leadership.epoch == epoch);
+            if let Some((following, journal)) = followed.zip(journal.clone()) {
+                following.mirror.set_journal(journal);
             }
-            Err(error) => give_up(state, &zf_admin::causes(&error)),
+            state.node.journal_begun(journal.as_ref().map(|journal| journal.id()));
+            state.journal = journal;
         });
     }
 
@@ -60,7 +59,8 @@ impl Shared {
             self.step(|state, _| {
                 if let Some(journal) = state.journal.take_if(|journal| journal.failure().is_some()) {
                     let error = journal.failure().expect("it has failed");
-                    give_up(state, &format!("cannot write {}: {error}", journal.path().display()));
+                    complain(&format!("cannot write {}: {error}", journal.path().display()));
+                    state.node.journal_failed();
                 }
             });
         }
@@ -90,7 +90,6 @@ impl Shared {
     }
 }
 
-fn give_up(state: &mut State, reason: &str) {
+fn complain(reason: &str) {
     tracing::error!("this node has no journal, so fsync waits for the bucket; mend that and restart it: {reason}");
-    state.node.journal_failed();
 }

@@ -4,6 +4,7 @@
 //! feed the state machine: [`decide`] for the marker, [`heartbeat`] and [`listener`] for the peer, and [`link`] for the
 //! leader's connection to the standby, and [`journal`] for the local disk. They meet in [`state`], which also sets the gate.
 
+mod copies;
 mod decide;
 mod error;
 mod heartbeat;

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::ready;
@@ -59,6 +60,7 @@ pub enum Exit {
 
 pub struct Pair {
     shared: Arc<Shared>,
+    dir: PathBuf,
     peer: Option<String>,
     lease: Handle,
     tasks: JoinSet<()>,
@@ -70,7 +72,7 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { settings, peer, journal_dir, .. }: Seat,
+        Seat { settings, peer, journal_dir, dir, required_copies }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
@@ -90,6 +92,7 @@ impl Pair {
             round_trips: Default::default(),
             bulk: Handle::current(),
             mirror_memory,
+            required_copies,
             journal_dir: journal_dir.map(Arc::new),
             volume,
             outside,
@@ -110,7 +113,7 @@ impl Pair {
             tasks.spawn_on(shared.clone().follow_journals(), &lease);
         }
         tasks.spawn_on(decide(shared.clone(), shared.volume.marker()?, duties_in), &lease);
-        Ok(Self { shared, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
+        Ok(Self { shared, dir, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
     }
 
     pub fn subject(&self) -> Arc<dyn Subject> {
@@ -206,6 +209,10 @@ impl Pair {
             state.leading = Some(Leading { log: log.clone(), indexed: volume.indexed() });
             state.following.take()
         });
+        if shared.required_copies > 1 {
+            log.require_standby();
+            self.tasks.spawn(shared.clone().check_copies(log.clone(), self.dir.clone(), followed.is_some()));
+        }
         let shipper = Arc::new(Shipper::new(log.clone(), shared.round_trips.clone()));
         let locks = followed.as_ref().map(|followed| followed.locks.clone()).unwrap_or_default();
         let (lock_grace, inherited_locks) = (POLICY.lock_grace, (!volume.is_new()).then_some(locks));

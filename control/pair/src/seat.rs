@@ -16,7 +16,8 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The node's lock, its port for the peer, and its journal.
 pub struct Seat {
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
+    pub(crate) required_copies: u8,
     pub(crate) settings: Settings,
     pub(crate) peer: Option<(Listener, String)>,
     pub(crate) journal_dir: Option<JournalDir>,
@@ -43,7 +44,7 @@ impl Seat {
         let bind = |link: &zf_config::PeerLink| {
             Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
         };
-        Ok(Self { dir: dir.clone(), settings, peer: config.link.as_ref().map(bind).transpose()?, journal_dir })
+        Ok(Self { dir: dir.clone(), required_copies: config.required_copies, settings, peer: config.link.as_ref().map(bind).transpose()?, journal_dir })
     }
 
     /// Only its holder may use this directory.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
+use zf_copies::Checker;
 use zf_fs::InheritedLocks;
 use zf_ha::{Identity, Incarnation, Leadership, Moment, Node, Report, Retirement, Stage, Stance};
 use zf_log::{Authority, Bell, Journal, Latencies, Log, Mirror, Position};
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     /// Runs the follower.
     pub bulk: Handle,
     pub mirror_memory: usize,
+    pub required_copies: u8,
     pub journal_dir: Option<Arc<JournalDir>>,
 }
 
@@ -40,6 +42,8 @@ pub(crate) struct State {
     pub leading: Option<Leading>,
     /// While it can be written.
     pub journal: Option<Arc<Journal>>,
+    /// Of a leader that requires two copies.
+    pub checker: Option<Checker>,
     pub is_swapping: bool,
     /// Whether the last request about the marker got no answer.
     pub marker_fails: bool,
@@ -72,13 +76,14 @@ pub(crate) struct Leading {
 
 impl State {
     pub fn new(node: Node) -> Self {
-        let (following, leading, journal, is_swapping, marker_fails, marker_asked_at) = Default::default();
+        let (following, leading, journal, checker, is_swapping, marker_fails, marker_asked_at) = Default::default();
         let (is_ending, retirement, peer_trouble, answerer) = Default::default();
         Self {
             node,
             following,
             leading,
             journal,
+            checker,
             is_swapping,
             marker_fails,
             marker_asked_at,

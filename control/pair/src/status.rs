@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use tokio::sync::oneshot;
 use zf_admin::{Copies, Hindrance, Latency, Mode, Peer, Positions, Role, Status, Subject};
+use zf_copies::Checker;
 use zf_ha::{Moment, Node, POLICY, Report, Stage, Stance};
 
 use crate::state::{Followed, Leading, Shared, State};
@@ -32,6 +33,8 @@ impl Shared {
         let has_leader = leads || node.peer().is_some_and(is_led);
         let covered = if leads { node.is_connected() } else { self.is_covered(state) };
         let serving = state.leading.as_ref().is_some_and(|leading| leading.log.gate().has_authority(|| now.0));
+        let (required, checks) = state.checker.as_ref().map(Checker::status).unzip();
+        let by_default = Copies { required: self.required_copies, ..Copies::default() };
         Status {
             node_id: Some(self.me.node.0.clone()),
             role: role_of(state.report(now).stance),
@@ -43,12 +46,8 @@ impl Shared {
             positions: positions(state),
             covered,
             journals: self.journal_dir.is_some().then(|| covered && relies_on_journals(state)),
-            replication: Copies {
-                copies: u8::from(has_leader) + u8::from(covered),
-                required: 1,
-                single_copy_until: None,
-            },
-            checks: None,
+            replication: Copies { copies: u8::from(has_leader) + u8::from(covered), ..required.unwrap_or(by_default) },
+            checks,
             failovers: node.marker().map_or(0, |marker| marker.failovers),
             peer,
             hindrance: hindrance(node, now),

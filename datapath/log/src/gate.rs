@@ -67,6 +67,8 @@ pub struct Gate {
     accepted: AtomicU64,
     awaits_standby: AtomicBool,
     commit: Commit,
+    /// Whether checks of the copies decide what may begin.
+    is_checked: AtomicBool,
     checks: Checks,
     /// In nanoseconds. 0 while suspended.
     deadline: AtomicU64,
@@ -82,6 +84,7 @@ impl Gate {
             accepted: AtomicU64::new(0),
             awaits_standby: AtomicBool::new(false),
             commit,
+            is_checked: AtomicBool::new(commit == Commit::Checked),
             checks: Checks::new(durable),
             deadline: AtomicU64::new(FOR_EVER),
             is_shut: AtomicBool::new(false),
@@ -92,10 +95,11 @@ impl Gate {
     /// What a reply must wait for if it makes `claim` of the records up to `position`.
     #[inline]
     pub fn need(&self, claim: Claim, position: Position) -> Need {
+        let confirmed = || Need::Confirmed { position, after: self.checks.last_begun() };
         match claim {
-            Claim::Done | Claim::Synced if self.commit == Commit::Checked => {
-                Need::Confirmed { position, after: self.checks.last_begun() }
-            }
+            Claim::Done | Claim::Synced if self.commit == Commit::Checked => confirmed(),
+            // A pair's fsync, and with `sync_writes` every reply, waits for the bucket or for two disks anyway.
+            Claim::Done if self.commit == Commit::Logged && self.checks().is_some() => confirmed(),
             Claim::Seen | Claim::Done => Need::Committed(position),
             Claim::Stored | Claim::Synced => Need::Synced(position),
         }
@@ -111,7 +115,7 @@ impl Gate {
                 position <= self.durable() || position <= self.journaled()
             }
             (Need::Durable(position), _) => position <= self.durable(),
-            (Need::Confirmed { position, .. }, _) => self.checks.has_confirmed(position),
+            (Need::Confirmed { position, .. }, _) => self.has_left_this_node(position) || self.checks.has_confirmed(position),
         }
     }
 
@@ -119,7 +123,7 @@ impl Gate {
     #[inline]
     pub fn denies(&self, need: Need) -> bool {
         let Need::Confirmed { position, after } = need else { return false };
-        let has_failed = self.checks.has_failed(position, after);
+        let has_failed = self.checks.has_failed(position, after) && !self.has_left_this_node(position);
         if has_failed {
             self.checks.note_unconfirmed();
         }
@@ -134,7 +138,26 @@ impl Gate {
 
     #[inline]
     pub(crate) fn checks(&self) -> Option<&Checks> {
-        (self.commit == Commit::Checked).then_some(&self.checks)
+        self.is_checked.load(Ordering::Relaxed).then_some(&self.checks)
+    }
+
+    pub(crate) fn set_checked(&self) {
+        self.is_checked.store(true, Ordering::Relaxed);
+    }
+
+    /// In a pair, the standby's answer or the bucket's is the proof of a second copy, and no check is needed.
+    #[inline]
+    fn has_left_this_node(&self, position: Position) -> bool {
+        self.commit == Commit::Logged && position <= self.accepted().max(self.durable())
+    }
+
+    /// The records that a check which begins now speaks for. While a standby is awaited, only its answer does.
+    pub(crate) fn checkable(&self, head: Position) -> Position {
+        match self.commit {
+            Commit::Checked => self.durable(),
+            _ if self.awaits_standby() => Position::default(),
+            _ => head,
+        }
     }
 
     /// Whether the records up to `position` have every copy that is awaited.

@@ -25,8 +25,9 @@ pub struct Member {
     pub replication: Port,
     pub metrics: Port,
     ninep: Port,
-    /// It takes effect with the next call that configures the node.
+    /// These two take effect with the next call that configures the node.
     pub journal_mib: Option<u32>,
+    pub required_copies: u8,
     setup: Setup,
     state_dir: PathBuf,
 }
@@ -45,7 +46,7 @@ impl Member {
             replication: listen,
             metrics,
             ninep,
-            journal_mib: None,
+            journal_mib: None, required_copies: 1,
             setup,
             state_dir,
         };
@@ -63,12 +64,12 @@ impl Member {
     }
 
     fn configure(&mut self, settings: &str) {
-        let (id, metrics) = (self.id, self.metrics.address());
+        let (id, metrics, copies) = (self.id, self.metrics.address(), self.required_copies);
         let journal = |mib| format!("journal_dir = {:?}\njournal_size_mb = {mib}", self.journal_dir());
         let journal = self.journal_mib.map(journal).unwrap_or_default();
         self.node.site.address = self.address();
         self.node.site.sections = format!(
-            "[prometheus]\naddresses = [\"{metrics}\"]\n[replication]\nnode_id = {id:?}\n{settings}\n{journal}"
+            "[prometheus]\naddresses = [\"{metrics}\"]\n[replication]\nnode_id = {id:?}\n{settings}\n{journal}\nrequired_copies = {copies}"
         );
         self.setup.apply_to(&self.node.site);
         self.state_dir = Config::load(&self.node.site.config_file()).unwrap().replication.unwrap().state_dir;

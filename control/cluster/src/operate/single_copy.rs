@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use chrono::DateTime;
 use rustix::fs::OFlags;
-use zf_admin::utc;
-use zf_config::{Cluster, Config};
+use zf_admin::{Copies, ask_status, utc};
+use zf_config::{Cluster, Config, Replication};
 use zf_copies::{Decision, REQUIRED_COPIES};
 use zf_drbd::Role;
 
@@ -34,7 +34,7 @@ pub struct SingleCopyArgs {
     /// End the decision now
     #[arg(long, conflicts_with_all = ["until", "reason"])]
     end: bool,
-    /// The server's configuration file [default: the one on the volume]
+    /// The server's configuration file, which may be a pair's [default: the one on the DRBD volume]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -45,14 +45,36 @@ fn parse_time(text: &str) -> Result<u64, &'static str> {
     Ok(seconds.try_into().unwrap_or(0))
 }
 
+/// What a decision is about.
+struct Subject {
+    /// Where the server looks for one.
+    dir: PathBuf,
+    is_writer: bool,
+    copies: u8,
+}
+
+impl Subject {
+    fn on_drbd(settings: Cluster) -> anyhow::Result<Self> {
+        let (resource, volume) = read_as_server(&settings, &settings.data_dir)?;
+        Ok(Self { dir: settings.data_dir, is_writer: resource.role == Role::Primary, copies: volume.copies() })
+    }
+
+    fn of_pair(Replication { state_dir: dir, .. }: Replication) -> anyhow::Result<Self> {
+        let status = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(ask_status(&dir))?;
+        let Copies { copies, required, single_copy_until } = status.replication;
+        ensure!(required > 1 || single_copy_until.is_some(), "this node writes to a single copy anyway; see required_copies");
+        Ok(Self { dir, is_writer: status.serving, copies })
+    }
+}
+
 pub fn single_copy(SingleCopyArgs { until, reason, config, .. }: SingleCopyArgs) -> anyhow::Result<()> {
     require_root("single-copy")?;
-    let settings = match config {
-        Some(path) => Config::load(&path)?.cluster.context("the configuration has no [cluster]")?,
-        None => settings_on_volume()?,
+    let Subject { dir, is_writer, copies } = match config.as_deref().map(Config::load).transpose()? {
+        Some(Config { replication: Some(pair), .. }) => Subject::of_pair(pair)?,
+        Some(config) => Subject::on_drbd(config.cluster.context("the configuration has no [cluster] or [replication]")?)?,
+        None => Subject::on_drbd(settings_on_volume()?)?,
     };
-    let dir = &settings.data_dir;
-    let (resource, volume) = read_as_server(&settings, dir)?;
+    let dir = &dir;
     let user = env::var("SUDO_USER").unwrap_or("root".into());
     let (made_by, now) = (format!("{user}@{}", host_name()), unix_seconds());
     let (Some(until), Some(reason)) = (until, reason) else {
@@ -66,8 +88,7 @@ pub fn single_copy(SingleCopyArgs { until, reason, config, .. }: SingleCopyArgs)
     ensure!(until - now <= MOST_DAYS * 86_400, "{} is more than {MOST_DAYS} days away; decide again then", utc(until));
     ensure!(!reason.trim().is_empty(), "give a reason");
     ensure!(reason.len() <= MAX_REASON_BYTES, "the reason is longer than {MAX_REASON_BYTES} bytes");
-    ensure!(resource.role == Role::Primary, "this node is not DRBD's Primary");
-    let copies = volume.copies();
+    ensure!(is_writer, "this node is not DRBD's Primary, or a pair's leader");
     ensure!(
         copies < REQUIRED_COPIES,
         "there are {copies} copies, so nothing needs deciding; this cannot be done in advance"

@@ -58,13 +58,13 @@ impl OwnJournal {
         self.held.filter(|_| self.state == State::Writable(epoch))
     }
 
-    pub fn begun(&mut self, id: JournalId) {
+    pub fn begun(&mut self, id: Option<JournalId>) {
         let State::Beginning(epoch) = self.state else { panic!("no journal was asked for") };
-        (self.held, self.state) = (Some(id), State::Writable(epoch));
+        (self.held, self.state) = (id, if id.is_some() { State::Writable(epoch) } else { State::Failed(epoch) });
     }
 
     pub fn failed(&mut self) {
-        if let State::Beginning(epoch) | State::Writable(epoch) = self.state {
+        if let State::Writable(epoch) = self.state {
             self.state = State::Failed(epoch);
         }
     }

@@ -72,7 +72,7 @@ pub enum Action {
     Recover(Lineage),
     /// Let clients in.
     Serve,
-    /// Replace this node's journal with an empty one: [`Node::journal_begun`] or [`Node::journal_failed`].
+    /// Replace this node's journal with an empty one: [`Node::journal_begun`].
     BeginJournal(Epoch),
     /// Answer fsyncs once both journals have their records.
     RelyOnJournals,
@@ -271,11 +271,12 @@ impl Node {
         self.leader_mut().into_iter().for_each(|leader| leader.standby_is(standby));
     }
 
-    pub fn journal_begun(&mut self, id: JournalId) {
+    /// `None` if it could not be made.
+    pub fn journal_begun(&mut self, id: Option<JournalId>) {
         self.cx.journal.begun(id);
     }
 
-    /// It could not be made, or takes no more writes. What it has still counts.
+    /// The last one begun takes no more writes. What it has still counts.
     pub fn journal_failed(&mut self) {
         self.cx.journal.failed();
     }

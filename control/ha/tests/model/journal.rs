@@ -42,7 +42,7 @@ impl World {
         if let Some(epoch) = process.journaling.begins.take() {
             let id = JournalId(process.incarnation.0 << 32 | u128::from(epoch.0));
             process.journaling.is_writable = true;
-            process.node.journal_begun(id);
+            process.node.journal_begun(Some(id));
             hosts[side].journal = Some(Disk { id, epoch, writes: 0 });
             return;
         }

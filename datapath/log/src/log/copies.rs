@@ -1,4 +1,4 @@
-//! The log on a replicated disk: what whoever counts the copies is asked, and reports.
+//! The log on a replicated disk, or of a pair that requires two copies: what whoever counts the copies is asked, and reports.
 
 use std::task::Waker;
 
@@ -7,7 +7,12 @@ use crate::checks::{Check, Checks, Denials, Finding};
 
 impl Log {
     fn checks(&self) -> &Checks {
-        self.gate.checks().expect("the log commits by `Commit::Checked`")
+        self.gate.checks().expect("the log commits by `Commit::Checked`, or requires its standby")
+    }
+
+    /// Has a pair's leader follow the two-copies rule. Call it before any client is served.
+    pub fn require_standby(&self) {
+        self.gate.set_checked();
     }
 
     /// Names who is woken when a check becomes due.
@@ -22,7 +27,7 @@ impl Log {
 
     /// Call this first, and count the copies afterwards. One check serves all that is durable now.
     pub fn begin_check(&self) -> Check {
-        self.checks().begin(|| self.gate.durable())
+        self.checks().begin(|| self.gate.checkable(self.head()))
     }
 
     pub fn end_check(&self, check: Check, finding: Finding) {

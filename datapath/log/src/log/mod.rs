@@ -242,6 +242,9 @@ impl Log {
             Need::Committed(_) if self.gate.commit() == Commit::Logged => {}
             Need::Committed(position) | Need::Synced(position) => self.want_synced(position),
             Need::Durable(position) => self.want_durable(position),
+            Need::Confirmed { .. } if self.gate.commit() == Commit::Logged => {
+                self.gate.checks().filter(|_| !self.gate.awaits_standby()).into_iter().for_each(Checks::ask);
+            }
             Need::Confirmed { position, .. } => {
                 self.want_durable(position);
                 // Otherwise its batch will ask.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 
 use super::Log;
+use crate::checks::Checks;
 use crate::excerpt::Excerpt;
 use crate::gate::Authority;
 use crate::keys::KeyRing;
@@ -42,6 +43,7 @@ impl Log {
 
     pub fn go_solo(&self) {
         self.gate.set_awaits_standby(false);
+        self.gate.checks().into_iter().for_each(Checks::ask);
         self.progress.ring();
     }
 
