@@ -222,6 +222,7 @@ pub(crate) fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions 
     };
     VolumeOptions {
         log: LogOptions { commit, unwritten_limit: memory.unwritten, window_len: memory.log },
+        has_journals: config.replication.as_ref().is_some_and(|pair| pair.journal.is_some()),
         fs: FsOptions {
             quota: config.quota_bytes,
             compression,

@@ -6,6 +6,7 @@ mod client;
 mod compare;
 mod copies;
 mod daemon;
+mod databases;
 mod failover;
 mod idle;
 mod meter;
@@ -106,6 +107,15 @@ enum Command {
         #[command(flatten)]
         settings: mount::Settings,
     },
+    /// Measure pgbench and SQLite on the mounts of pairs, and on a local disk
+    #[command(group(ArgGroup::new("any").args(["ours", "zerofs"]).required(true).multiple(true)))]
+    #[command(mut_arg("minio", |arg| arg.required(true)), mut_arg("diod", |arg| arg.hide(true)))]
+    Databases {
+        #[command(flatten)]
+        programs: Programs,
+        #[command(flatten)]
+        settings: databases::Settings,
+    },
     /// Measure checkpoints, backups, a restore and, with --minio, how far a replica is behind
     #[command(mut_arg("ours", |arg| arg.required(true)))]
     #[command(mut_arg("diod", |arg| arg.hide(true).conflicts_with("ours")))]
@@ -161,6 +171,9 @@ struct Programs {
     /// Reach started servers by Unix socket, not TCP
     #[arg(long)]
     unix: bool,
+    /// Give each node of our pairs a journal
+    #[arg(long, requires = "minio")]
+    journals: bool,
 }
 
 impl Programs {
@@ -176,6 +189,7 @@ impl Programs {
                 scratch: self.dir.clone()?,
                 unix: self.unix,
                 pair,
+                journals: self.journals && pair && name == OURS,
                 store,
                 more_config: String::new(),
             };
@@ -253,12 +267,13 @@ fn main() -> Result<()> {
             scale.run(&server.expect("the parser requires a server"))
         }
         Command::Bucket { programs, settings } => {
-            settings.run(|memory_size_gb| programs.servers(memory_size_gb, false, Some(Duration::ZERO)))
+            settings.run(|memory_size_gb| programs.servers(memory_size_gb, settings.pair, Some(Duration::ZERO)))
         }
         Command::Mount { programs, memory_size_gb, settings } => {
             settings.run(&programs.servers(memory_size_gb, settings.pair, None))
         }
         Command::Checkpoints { programs, settings } => settings.run(&programs.servers(0.25, false, None)),
+        Command::Databases { programs, settings } => settings.run(&programs.servers(2.0, true, Some(Duration::ZERO))),
         Command::Copies(settings) => settings.run(),
         Command::Failover { programs, settings } => {
             let delay = Duration::from_millis(settings.store_ms);

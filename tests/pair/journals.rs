@@ -1,15 +1,16 @@
 //! A pair whose fsync waits for a journal on each node, and not for the bucket.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, mem, thread};
 
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, OFlags, mkfifoat, open};
 use zf_admin::Mode;
 use zf_test_s3::{Hold, Method, Request, S3};
 
-use crate::bucket::{Medium, name, puts_segment, within};
+use crate::bucket::{Medium, assert_says, puts_segment, within};
 use crate::kit::{History, MIB, Model, Mount, Op, Rng, Setup, files_below};
 use crate::support::{Load, Member, Pair, fsync_under, swaps_marker, until, until_undisturbed};
 
@@ -85,6 +86,7 @@ impl Outage {
         let (mut pair, mut history, mut rng) = (start(setup, 64), History::new(setup), Rng(seed));
         let mut mount = history.resume_after_crash(pair.leader.server());
         history.work(&mut mount, &mut rng, 10);
+        pair.leader.run("checkpoint", &["create", "before"]).unwrap();
         let _lost_uploads = without_store(&mut pair, is_put, |_| {
             for _ in 0..3 {
                 history.work(&mut mount, &mut rng, 6);
@@ -208,6 +210,7 @@ fn a_damaged_journal_gives_way_to_the_other() {
 #[test]
 fn forced_recovery_uses_the_journal_if_there_is_one_and_otherwise_says_estale() {
     let mut outage = Outage::new(Setup::ROOMY, 5);
+    assert_says(outage.pair.leader.run("checkpoint", &["restore", "before", "--force"]), "only in the pair's journals");
     outage.pair.leader.configure_forced();
     outage.pair.leader.start();
     outage.assert_recovered_by_leader();
@@ -293,9 +296,36 @@ fn when_either_disk_fails_fsync_goes_to_the_bucket() {
         fs::remove_file(journal(failing)).unwrap();
         mount.apply(&Op::Create("file".into())).unwrap();
         assert_fsync_needs_the_bucket(&pair, &mut mount, hold);
-        until("it says so", || failing.logged("this node has no journal") == 1);
+        // If a busy machine had just made the pair Solo, that fsync has not touched the journal.
+        until("it says so", || {
+            [Op::write("file", 0, "again".into()), Op::Fsync].iter().for_each(|op| mount.apply(op).unwrap());
+            failing.logged("this node has no journal") == 1
+        });
         pair.leader.until("goes on without", |status| status.covered && status.journals == Some(false));
         assert!(pair.leader.status().next_step().unwrap().text.contains("journal_dir"));
+    }
+}
+
+#[test]
+fn a_disk_that_hangs_is_given_up_and_keeps_nobody_from_handing_over() {
+    for leader_hangs in [true, false] {
+        let mut pair = start(Setup::ROOMY, 4);
+        let hanging = if leader_hangs { &pair.leader } else { &pair.standby };
+        // A write to a full pipe hangs.
+        let path = journal(hanging);
+        fs::remove_file(&path).unwrap();
+        mkfifoat(CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        let mut pipe = fs::File::from(open(&path, OFlags::RDWR | OFlags::NONBLOCK, rustix::fs::Mode::empty()).unwrap());
+        while pipe.write(&[0; 4096]).is_ok() {}
+        let (mut mount, mut model) = (pair.leader.mount(), Model::default());
+        mount.run(&mut model, [Op::Create("file".into())]);
+        until("it is given up", || {
+            mount.run(&mut model, [Op::write("file", 0, "again".into()), Op::Fsync]);
+            hanging.logged("timed out") == 1
+        });
+        pair.leader.server().signal(zf_harness::Signal::TERM);
+        pair.until_takeover();
+        pair.leader.mount().assert_holds(&model);
     }
 }
 
@@ -326,13 +356,15 @@ fn solo_begins_only_after_the_upload_and_then_needs_no_journal() {
     assert!(!within(A_WHILE, has_swapped), "the marker has changed before the upload");
     pair.leader.node.endpoint().clear_hook();
     hold.release();
-    history.send(&mut mount, Op::Create("in Solo".into()));
+    history.send(&mut mount, Op::Create("on the way to Solo".into()));
 
-    let hold = pair.leader.node.hold(|request| is_put(request) && name(request).starts_with("log"));
+    let hold = pair.leader.node.hold(puts_segment);
+    history.send(&mut mount, Op::Create("in Solo".into()));
     assert_fsync_needs_the_bucket(&pair, &mut mount, hold);
     history.send(&mut mount, Op::Fsync);
     pair.leader.kill();
     fs::remove_dir_all(pair.leader.journal_dir()).unwrap();
+    fs::write(pair.leader.journal_dir(), "no directory can be made here").unwrap();
     pair.leader.start();
     pair.leader.until_serving();
     history.resume_after_crash(pair.leader.server());

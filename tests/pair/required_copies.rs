@@ -34,26 +34,30 @@ fn until_writes(member: &mut Member, writes: Writes) {
 
 fn mkdir(member: &Member, op_id: u128, flags: u8) -> Result<(), Errno> {
     let name = format!("dir {op_id}");
-    let request = Request::Mkdir { dfid: ROOT, name: Str::new(name.as_bytes()).unwrap(), mode: 0o755, gid: 0 };
+    let request = Request::Mkdir { dfid: ROOT, name: Str(name.as_bytes()), mode: 0o755, gid: 0 };
     let origin_epoch = member.status().epoch.unwrap().into();
     member.client().call_as(Envelope { op_id, flags, origin_epoch }, request).map(drop)
 }
 
-/// A busy machine can cost the pair its standby for a moment.
-fn until_it_takes_a_write(member: &Member, op_id: u128) {
-    until("a write succeeds", || matches!(mkdir(member, op_id, Envelope::RETRY), Ok(())));
+/// Returns its id. A busy machine can cost the pair its standby for a moment, and the ledger remembers a refusal.
+fn until_it_takes_a_write(member: &Member, mut op_id: u128) -> u128 {
+    until("a write succeeds", || {
+        op_id += 1;
+        mkdir(member, op_id, Envelope::FIRST).is_ok()
+    });
+    op_id
 }
 
 #[test]
 fn without_the_standby_nothing_changes_and_reads_go_on_until_it_is_back() {
     let mut pair = start();
-    until_it_takes_a_write(&pair.leader, 1);
+    let done = until_it_takes_a_write(&pair.leader, 0);
     pair.standby.kill();
     until_writes(&mut pair.leader, Writes::Stopped);
     let mut mount = pair.leader.mount();
     assert_eq!([Op::Create("file".into()), Op::Fsync].map(|op| mount.apply(&op)), [Err(Errno::ROFS); 2]);
-    assert_eq!(mkdir(&pair.leader, 1, Envelope::RETRY), Ok(()), "the ledger is asked first");
-    pair.leader.client().walk(ROOT, "dir 1").unwrap();
+    assert_eq!(mkdir(&pair.leader, done, Envelope::RETRY), Ok(()), "the ledger is asked first");
+    pair.leader.client().walk(ROOT, &format!("dir {done}")).unwrap();
 
     let status = pair.leader.status();
     assert_eq!(status.banners(), [Banner::WritesStopped, Banner::Solo]);
@@ -63,7 +67,7 @@ fn without_the_standby_nothing_changes_and_reads_go_on_until_it_is_back() {
     assert_lines(&get(&pair.leader.metrics, "/metrics").1, &["zerofs_replication_writes_stopped 1"]);
 
     pair.rejoin();
-    until_it_takes_a_write(&pair.leader, 2);
+    until_it_takes_a_write(&pair.leader, done);
 }
 
 #[test]
@@ -85,7 +89,8 @@ fn a_write_under_which_the_standby_is_lost_gets_eio_and_a_retry_confirms_it_late
         true
     });
     pair.standby.thaw();
-    until_it_takes_a_write(&pair.leader, op_id);
+    pair.until_connected();
+    assert_eq!(mkdir(&pair.leader, op_id, Envelope::RETRY), Ok(()));
 }
 
 #[test]

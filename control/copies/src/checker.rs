@@ -140,7 +140,12 @@ impl Shared {
             let mut state = self.state.lock();
             let took = self.clock.boot_time() - began;
             state.reading_since = None;
-            self.end(&mut state, check, began, if took > CHECK_LIMIT { Count::failed(&SourceError::Late) } else { count });
+            self.end(
+                &mut state,
+                check,
+                began,
+                if took > CHECK_LIMIT { Count::failed(&SourceError::Late) } else { count },
+            );
             drop(state);
             self.times.record(took);
             if !self.log.is_check_due() {

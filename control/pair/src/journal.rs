@@ -1,5 +1,7 @@
 //! Carries out what the state machine decides about journals, and has the bucket follow them.
 
+use std::io;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +16,8 @@ use crate::state::{Shared, State};
 
 /// Each time there is something to store, it costs one PUT.
 const UPLOAD_PERIOD: Duration = Duration::from_millis(250);
+/// A disk that takes this many of those periods over one entry counts as failed.
+const MOST_PERIODS: u32 = 40;
 
 impl Shared {
     fn journal_dir(&self) -> Arc<JournalDir> {
@@ -53,8 +57,13 @@ impl Shared {
     }
 
     pub async fn follow_journals(self: Arc<Self>) {
+        let (mut last, mut periods) = (None, 0);
         loop {
             sleep(UPLOAD_PERIOD).await;
+            let journal = self.look(|state, _| state.journal.clone());
+            let entry = journal.as_ref().and_then(|journal| Some((journal.id(), journal.in_flight()?)));
+            periods = if mem::replace(&mut last, entry) == entry && entry.is_some() { periods + 1 } else { 0 };
+            journal.filter(|_| periods == MOST_PERIODS).iter().for_each(|it| it.fail(io::ErrorKind::TimedOut.into()));
             self.led_log().iter().for_each(|log| log.store_what_was_synced());
             self.step(|state, _| {
                 if let Some(journal) = state.journal.take_if(|journal| journal.failure().is_some()) {
@@ -72,7 +81,10 @@ impl Shared {
         let (dir, master) = (self.journal_dir(), self.volume.master().clone());
         tracing::warn!("recovering from this node's journal; writes that were not synced may be lost");
         let read = spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic");
-        read.map(Arc::new)
+        read.map(Arc::new).map_err(|error| {
+            tracing::error!("{}", zf_admin::causes(&error));
+            StoreError::BrokenTail("the journal".into())
+        })
     }
 
     pub fn journal_is_named(&self) -> bool {
@@ -90,6 +102,6 @@ impl Shared {
     }
 }
 
-fn complain(reason: &str) {
+pub(crate) fn complain(reason: &str) {
     tracing::error!("this node has no journal, so fsync waits for the bucket; mend that and restart it: {reason}");
 }

@@ -72,7 +72,7 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { settings, peer, journal_dir, dir, required_copies }: Seat,
+        Seat { settings, peer, wants_journal, journal_dir, dir, required_copies }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
@@ -93,6 +93,7 @@ impl Pair {
             bulk: Handle::current(),
             mirror_memory,
             required_copies,
+            wants_journal,
             journal_dir: journal_dir.map(Arc::new),
             volume,
             outside,

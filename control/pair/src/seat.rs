@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use zf_config::Replication;
 use zf_engine::{Endpoint, Listener};
 use zf_ha::{Identity, Incarnation, LockId, NodeId, Settings};
-use zf_store::{JournalDir, Outside};
+use zf_log::JournalId;
+use zf_store::{JournalDir, Outside, StoreError};
 
 use crate::error::PairError;
+use crate::journal::complain;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -20,6 +22,7 @@ pub struct Seat {
     pub(crate) required_copies: u8,
     pub(crate) settings: Settings,
     pub(crate) peer: Option<(Listener, String)>,
+    pub(crate) wants_journal: bool,
     pub(crate) journal_dir: Option<JournalDir>,
 }
 
@@ -32,24 +35,45 @@ impl Seat {
             TryLockError::Error(source) => PairError::StateDir { dir: dir.clone(), source },
         })?;
         let incarnation = Incarnation(u128::from_le_bytes(outside.entropy.salt().0));
-        let open = |journal: &zf_config::Journal| JournalDir::open(&journal.dir, journal.size_mib, outside);
-        let journal_dir = config.journal.as_ref().map(open).transpose()?;
+        let (journal_dir, old_journal) = open_journal(config, outside)?.unzip();
         let settings = Settings {
             me: Identity { node: NodeId(config.node_id.clone()), incarnation, lock },
             prefers_to_lead: config.role == zf_config::Role::Leader,
             force_recovery: config.force_recovery,
             writes_journal: journal_dir.is_some() && config.link.is_some(),
-            old_journal: journal_dir.as_ref().map(JournalDir::held).transpose()?.flatten(),
+            old_journal: old_journal.flatten(),
         };
         let bind = |link: &zf_config::PeerLink| {
             Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
         };
-        Ok(Self { dir: dir.clone(), required_copies: config.required_copies, settings, peer: config.link.as_ref().map(bind).transpose()?, journal_dir })
+        Ok(Self {
+            dir: dir.clone(),
+            required_copies: config.required_copies,
+            settings,
+            peer: config.link.as_ref().map(bind).transpose()?,
+            wants_journal: config.journal.is_some(),
+            journal_dir,
+        })
     }
 
     /// Only its holder may use this directory.
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+}
+
+/// A disk that has failed is no reason to stay down: the marker says whether this node needs its journal.
+fn open_journal(
+    config: &Replication,
+    outside: &Outside,
+) -> Result<Option<(JournalDir, Option<JournalId>)>, StoreError> {
+    let Some(journal) = &config.journal else { return Ok(None) };
+    match JournalDir::open(&journal.dir, journal.size_mib, outside).and_then(|dir| dir.held().map(|held| (dir, held))) {
+        Err(error @ StoreError::Io { .. }) => {
+            complain(&zf_admin::causes(&error));
+            Ok(None)
+        }
+        opened => opened.map(Some),
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) struct Shared {
     pub bulk: Handle,
     pub mirror_memory: usize,
     pub required_copies: u8,
+    pub wants_journal: bool,
+    /// `None` also if it cannot be used.
     pub journal_dir: Option<Arc<JournalDir>>,
 }
 

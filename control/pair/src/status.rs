@@ -45,7 +45,7 @@ impl Shared {
             token: term.map(|term| term.token),
             positions: positions(state),
             covered,
-            journals: self.journal_dir.is_some().then(|| covered && relies_on_journals(state)),
+            journals: self.wants_journal.then(|| covered && relies_on_journals(state)),
             replication: Copies { copies: u8::from(has_leader) + u8::from(covered), ..required.unwrap_or(by_default) },
             checks,
             failovers: node.marker().map_or(0, |marker| marker.failovers),

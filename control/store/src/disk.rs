@@ -47,6 +47,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes a file's contents, or a directory's entries, durable.
     fn sync(&self, path: &Path) -> io::Result<()>;
+    /// Drops a synced file from the page cache, where it would slow direct writes down.
+    fn uncache(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
     fn free_space(&self, dir: &Path) -> io::Result<u64>;
     /// The directory as a store whose puts are atomic and durable.
     fn object_store(&self, dir: &Path) -> io::Result<Arc<dyn ObjectStore>>;
@@ -154,6 +158,10 @@ impl Disk for HostDisk {
 
     fn sync(&self, path: &Path) -> io::Result<()> {
         File::open(path)?.sync_all()
+    }
+
+    fn uncache(&self, path: &Path) -> io::Result<()> {
+        Ok(rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?)
     }
 
     fn free_space(&self, dir: &Path) -> io::Result<u64> {

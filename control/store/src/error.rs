@@ -42,6 +42,9 @@ pub enum StoreError {
     #[error("neither the bucket nor this node has the part of the log that belongs in {0}")]
     BrokenTail(String),
 
+    #[error("fsynced writes may be only in the pair's journals; let a node lead, and stop both with SIGTERM first")]
+    InJournals,
+
     #[error("there is no volume in {0}")]
     NoVolume(String),
 

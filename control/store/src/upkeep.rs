@@ -42,7 +42,7 @@ pub(crate) struct Upkeep {
     pub medium: Arc<dyn Medium>,
     pub token: u64,
     least_token: u64,
-    sync_writes: bool,
+    stores_every_write: bool,
     /// The position of the last checkpoint that this writer has stored.
     pub indexed: watch::Sender<Position>,
     /// Held while a snapshot is made.
@@ -58,14 +58,26 @@ impl Upkeep {
         index: Arc<Index>,
         medium: Arc<dyn Medium>,
         (token, least_token): (u64, u64),
-        sync_writes: bool,
+        stores_every_write: bool,
     ) -> Self {
         let (indexed, naming, has_lost_snapshot, collection) = Default::default();
-        Self { fs, index, medium, token, least_token, sync_writes, indexed, naming, has_lost_snapshot, collection }
+        Self {
+            fs,
+            index,
+            medium,
+            token,
+            least_token,
+            stores_every_write,
+            indexed,
+            naming,
+            has_lost_snapshot,
+            collection,
+        }
     }
 
     pub fn head(&self, state: IndexedState, is_closed: bool) -> Head {
-        let (token, least_token, lineage_is_intact) = (self.token, self.least_token, is_closed || self.sync_writes);
+        let (token, least_token, lineage_is_intact) =
+            (self.token, self.least_token, is_closed || self.stores_every_write);
         Head { state, token, lineage_is_intact, least_token, is_closed, restoring: None, is_backup: false }
     }
 

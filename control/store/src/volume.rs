@@ -26,6 +26,8 @@ const BUCKET_PATIENCE: Duration = Duration::from_secs(30);
 pub struct VolumeOptions {
     pub log: LogOptions,
     pub fs: FsOptions,
+    /// Whether what is acknowledged may be only in a pair's journals.
+    pub has_journals: bool,
     /// Memory for the index's own filters and blocks.
     pub index_memory: usize,
     /// The longest that a record which nobody syncs stays only in memory.
@@ -102,7 +104,8 @@ impl Volume {
             (Token::AsIndexed | Token::New, _) => start.epoch.0.into(),
         };
         let tokens = (token, head.as_ref().map_or(0, |head| head.least_token));
-        let upkeep = Arc::new(Upkeep::new(fs, index, medium, tokens, options.log.commit != Commit::Logged));
+        let stores_every_write = options.log.commit != Commit::Logged && !options.has_journals;
+        let upkeep = Arc::new(Upkeep::new(fs, index, medium, tokens, stores_every_write));
 
         let (mut timers, for_index) = (JoinSet::new(), upkeep.clone());
         timers.spawn(async move { for_index.run_index().await });

@@ -32,6 +32,7 @@ fn options() -> VolumeOptions {
     const MEMORY: usize = 1 << 20;
     VolumeOptions {
         log: LogOptions { commit: Commit::Logged, unwritten_limit: MEMORY, window_len: MEMORY },
+        has_journals: false,
         fs: FsOptions {
             quota: None,
             compression: Compression::Lz4,

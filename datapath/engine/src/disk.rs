@@ -9,11 +9,10 @@ use std::{io, mem};
 
 use bytes::BytesMut;
 use foldhash::HashMap;
-use rustix::io::Errno;
 use slab::Slab;
 use zf_log::{Position, SegmentNo, aligned_buffer};
 
-use crate::durable::DurableWriter;
+use crate::durable::{DurableWriter, is_shortage};
 use crate::engine::Shared;
 use crate::reads::Fetch;
 use crate::ring::{Done, FileMode, Op, Ring, Token};
@@ -164,24 +163,13 @@ impl<H: Clone> SegmentIo<H> {
     /// set aside, on a filesystem that copies on write. After any other error the disk's state is unknown.
     fn write_failed(&mut self, source: io::Error) -> Result<(), DiskError> {
         let error = DiskError { path: self.writer().path().into(), source };
-        match Errno::from_io_error(&error.source) {
-            Some(
-                Errno::NOSPC
-                | Errno::DQUOT
-                | Errno::MFILE
-                | Errno::NFILE
-                | Errno::NOMEM
-                | Errno::INTR
-                | Errno::AGAIN
-                | Errno::CANCELED,
-            ) => {
-                tracing::warn!("{error}; trying again");
-                self.batch_rests = true;
-                self.shared.log.batch_refused();
-                Ok(())
-            }
-            _ => Err(error),
+        if !is_shortage(&error.source) {
+            return Err(error);
         }
+        tracing::warn!("{error}; trying again");
+        self.batch_rests = true;
+        self.shared.log.batch_refused();
+        Ok(())
     }
 
     pub fn tick(&mut self, ring: &mut impl Ring<Handle = H>) {

@@ -6,8 +6,24 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rustix::io::Errno;
 
 use crate::ring::{Done, FileMode, Op, Ring, Token, consume, take_front};
+
+/// Whether the same operation may succeed later.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    const SHORTAGES: [Errno; 8] = [
+        Errno::NOSPC,
+        Errno::DQUOT,
+        Errno::MFILE,
+        Errno::NFILE,
+        Errno::NOMEM,
+        Errno::INTR,
+        Errno::AGAIN,
+        Errno::CANCELED,
+    ];
+    Errno::from_io_error(error).is_some_and(|errno| SHORTAGES.contains(&errno))
+}
 
 pub(crate) struct DurableWriter<H> {
     token: Token,

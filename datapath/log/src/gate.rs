@@ -115,7 +115,9 @@ impl Gate {
                 position <= self.durable() || position <= self.journaled()
             }
             (Need::Durable(position), _) => position <= self.durable(),
-            (Need::Confirmed { position, .. }, _) => self.has_left_this_node(position) || self.checks.has_confirmed(position),
+            (Need::Confirmed { position, .. }, _) => {
+                self.has_left_this_node(position) || self.checks.has_confirmed(position)
+            }
         }
     }
 

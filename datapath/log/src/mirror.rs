@@ -190,10 +190,9 @@ impl Mirror {
             .then(|| Excerpt::new(state.pieces.from(from).collect(), from, state.progress.accepted, self.epoch))
     }
 
-    /// Whether the record that ends at `end` is followed by another in the same segment.
-    pub fn goes_on_in_segment(&self, end: Position, keys: &KeyRing) -> bool {
-        let next = self.excerpt(end).and_then(|mut excerpt| excerpt.open_next(keys));
-        next.is_some_and(|next| next.placed.end.segment() == end.segment())
+    /// Whether the record that ends at `end` is followed by another in the same segment. `None` if only storage has it.
+    pub fn goes_on_in_segment(&self, end: Position, keys: &KeyRing) -> Option<bool> {
+        Some(self.excerpt(end)?.open_next(keys).is_some_and(|next| next.placed.end.segment() == end.segment()))
     }
 }
 

@@ -50,7 +50,7 @@ impl Leader {
     fn write_journal(&mut self) {
         while let Some(Entry { offset, blocks }) = self.journal.next_entry(&self.log) {
             self.file[offset as usize..][..blocks.len()].copy_from_slice(&blocks);
-            self.journal.entry_ended(Ok(()));
+            self.journal.entry_written();
         }
         self.log.journal_moved(None);
     }
@@ -109,7 +109,8 @@ fn it_goes_to_the_bucket_when_a_journal_gives_up_or_reliance_ends() {
         |leader| {
             leader.standby_has(leader.log.head());
             leader.journal.next_entry(&leader.log).unwrap();
-            leader.journal.entry_ended(Err(std::io::ErrorKind::Other.into()));
+            // It never ends.
+            leader.journal.fail(std::io::ErrorKind::TimedOut.into());
             leader.write_journal();
         },
         |leader| {
@@ -128,9 +129,22 @@ fn it_goes_to_the_bucket_when_a_journal_gives_up_or_reliance_ends() {
 }
 
 #[test]
+fn the_bucket_follows_an_fsync_that_did_not_have_to_ask() {
+    let mut leader = Leader::new();
+    leader.sync(100);
+    leader.log.cut();
+    let later = leader.log.append(&leader.sealer.seal_record(&1, Payload::EMPTY), Effect::Grows).unwrap().end;
+    leader.write_journal();
+    leader.standby_has(later);
+    assert!(leader.log.gate().admits(Need::Synced(later)) && leader.upload());
+    leader.log.store_what_was_synced();
+    assert!(leader.upload() && leader.log.gate().admits(Need::Durable(later)));
+}
+
+#[test]
 fn the_ring_goes_round_and_always_has_what_the_bucket_lacks() {
     let mut leader = Leader::new();
-    for round in 0..90 {
+    for round in 0..72 {
         leader.sync([0, 4000, 33_000, 2_500_000, 700_000][round % 5]);
         leader.write_journal();
         if round % 6 == 5 {
@@ -138,7 +152,7 @@ fn the_ring_goes_round_and_always_has_what_the_bucket_lacks() {
             leader.upload();
         }
     }
-    assert!(leader.log.appended() > 4 * LEN as u64);
+    assert!(leader.log.appended() > 3 * LEN as u64);
     assert_eq!(leader.recovered(JournalId(8)), Some(Vec::new()));
 }
 

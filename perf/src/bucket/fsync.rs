@@ -1,7 +1,7 @@
 //! One client that writes 4 KiB and fsyncs, over and over.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use zf_wire::Fid;
@@ -60,12 +60,15 @@ pub fn in_a_row(trial: &mut Trial<'_>) -> Result<()> {
     let (client, settings) = (trial.connect()?, trial.settings);
     let journal = Journal::create(&client, trial.contents)?;
     trial.set_delay_ms(settings.near_ms);
+    let began = Instant::now();
     let meter = repeat(&client, 1, settings.fsyncs, settings.long_secs, async |lane, _| journal.append(lane).await)?;
     let sample = meter.sample()?;
     let stalls = meter.slower_than(Duration::from_secs_f64(sample.p50_us / 1e6) * 10 + Duration::from_millis(50));
 
     let capped = sample.operations < settings.fsyncs;
     trial.report(Figure::fact("calls", sample.operations as f64).note_if(capped, "time ran out"));
+    let rate = Figure::rate("calls a second", sample.operations as f64 / began.elapsed().as_secs_f64());
+    trial.report(if trial.server().journals { rate.target(Target::TimesBetter(100.0)) } else { rate });
     trial.report(Figure::cost("median, ms", sample.p50_us / 1e3));
     trial.report(Figure::cost("p99, ms", sample.p99_us / 1e3));
     trial.report(Figure::cost("slowest, ms", sample.max_us / 1e3));

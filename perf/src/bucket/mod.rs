@@ -12,7 +12,7 @@ mod trial;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use self::data_set::Order;
@@ -55,6 +55,9 @@ pub struct Settings {
     /// Scenarios to run, separated by commas [default: all]
     #[arg(short, long, value_delimiter = ',')]
     scenarios: Vec<Scenario>,
+    /// Run the servers as Connected pairs, for fsync-far and fsync-row
+    #[arg(long, requires = "scenarios")]
+    pub pair: bool,
     /// The round trip to a distant store
     #[arg(long, default_value_t = 20)]
     far_ms: u64,
@@ -94,6 +97,8 @@ impl Settings {
     pub fn run(&self, servers: impl Fn(f64) -> Vec<Server>) -> Result<()> {
         let mut table = Table::new(&servers(self.memory_size_gb));
         for &scenario in or_all(&self.scenarios) {
+            let suits_pairs = matches!(scenario, Scenario::FsyncFar | Scenario::FsyncRow);
+            ensure!(suits_pairs || !self.pair, "{} is for standalone servers", option_name(&scenario));
             let paused = matches!(scenario, Scenario::PausedBulk | Scenario::PausedFiles);
             let servers = servers(if paused { self.paused_memory_size_gb } else { self.memory_size_gb });
             table.measure(&option_name(&scenario), &servers, scenario == Scenario::Idle, |server, column| {

@@ -128,6 +128,7 @@ impl Settings {
             unix: self.unix,
             pair: false,
             store: None,
+            journals: false,
             more_config: if scenario == Scenario::Unchecked { String::new() } else { self.cluster_section()? },
         };
         Ok(Server { name: option_name(&scenario), source: Source::Launched(launch) })

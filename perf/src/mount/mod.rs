@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use zf_wire::Dialect;
 
-use self::mounted::Mounted;
+pub use self::mounted::{Mounted, output};
 use self::tree::Tree;
 use crate::report::median;
 use crate::server::{OURS, Server, Source};
@@ -108,7 +108,7 @@ impl Settings {
 impl Setup<'_> {
     fn run_round(&mut self, title: &str, workloads: &[Workload], tree: &Tree) -> Result<()> {
         self.server.start(Dialect::Z, DEFAULT_MSIZE)?.finish_after(|instance| {
-            let mounted = Mounted::start(program(self.client), instance.owned.as_ref().expect("we started it"))?;
+            let mounted = Mounted::start(program(self.client), instance.owned.as_ref().expect("we started it"), &[])?;
             for (workload, results) in workloads.iter().zip(&mut self.results) {
                 let value = workload.run(mounted.path(), tree).with_context(|| option_name(workload))?;
                 eprintln!("{title}: {}: {value:.3}", option_name(workload));

@@ -1,6 +1,7 @@
 //! A mount that we started, and the programs that run on it.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -18,14 +19,14 @@ pub struct Mounted {
 }
 
 impl Mounted {
-    /// With the default flags, and all nodes as targets.
-    pub fn start(program: &Path, servers: &Owned) -> Result<Self> {
-        let dir = TempDir::with_prefix("zf-perf-")?;
+    /// With all nodes as targets.
+    pub fn start(program: &Path, servers: &Owned, flags: &[&str]) -> Result<Self> {
+        let dir = tempfile::Builder::new().prefix("zf-perf-").permissions(Permissions::from_mode(0o755)).tempdir()?;
         let path = dir.path().join("mount");
         std::fs::create_dir(&path)?;
         let targets: Vec<_> = servers.nodes.iter().map(|node| node.address.to_string()).collect();
         let mut command = Command::new(program);
-        command.arg("mount").arg(targets.join(",")).arg(&path);
+        command.arg("mount").arg(targets.join(",")).arg(&path).args(flags);
         let (mut daemon, outside) = (Daemon::spawn(command, dir.path().join("log"))?, dir.path().metadata()?.dev());
         let ready = daemon.await_ready(|| {
             ensure!(path.metadata()?.dev() != outside, "nothing is mounted");

@@ -29,7 +29,7 @@ pub fn run(server: &Server, program: &Path, inodes: usize, rounds: u32) -> Resul
     table.measure(&format!("mount with {inodes} inodes"), servers, false, |server, column| {
         server.start(Dialect::Z, DEFAULT_MSIZE)?.finish_after(|instance| {
             let pair = instance.owned.as_mut().expect("we started it");
-            let mounted = Mounted::start(program, pair)?;
+            let mounted = Mounted::start(program, pair, &[])?;
             let open = populate(mounted.path(), inodes)?;
             for (name, is_silent, target) in
                 [("kill -9", false, Target::Under(1.0)), ("host lost", true, Target::AtMost(11.5))]

@@ -44,6 +44,7 @@ pub struct Launch {
     pub unix: bool,
     /// Whether to start a leader and a standby, and wait until they are Connected.
     pub pair: bool,
+    pub journals: bool,
     /// The object store to start for it. Without one, it keeps its data in a directory.
     pub store: Option<StoreLaunch>,
     /// Further sections for its configuration.
@@ -140,6 +141,7 @@ pub struct Owned {
     pub store: Option<Store>,
     _dir: TempDir,
     flavor: Flavor,
+    pub journals: bool,
     /// When the nodes were first started, the store being ready.
     pub spawned: Instant,
 }
@@ -155,7 +157,7 @@ impl Owned {
             true => pair::spawn(launch, dir.path(), store.as_ref())?,
             false => vec![Node::spawn(launch, dir.path(), store.as_ref(), None)?],
         };
-        let mut owned = Self { nodes, store, _dir: dir, flavor: launch.flavor, spawned };
+        let mut owned = Self { nodes, store, _dir: dir, flavor: launch.flavor, journals: launch.journals, spawned };
         let ready = if launch.pair { owned.await_connected() } else { owned.nodes[0].await_attach() };
         ready.inspect_err(|_| owned.show_log())?;
         Ok(owned)

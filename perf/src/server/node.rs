@@ -48,7 +48,9 @@ impl Node {
         let (command, aname) = match launch.flavor {
             Flavor::Zerofs { memory_size_gb } => {
                 let common = zerofs_config(&cache, &data, store, &address, memory_size_gb) + &launch.more_config;
-                fs::write(&config, common + &replication.as_ref().map(Replication::section).unwrap_or_default())?;
+                let journal =
+                    if launch.journals { format!("journal_dir = {:?}\n", file("journal")) } else { "".into() };
+                fs::write(&config, common + &replication.map(|place| place.section() + &journal).unwrap_or_default())?;
                 (zerofs_command(&launch.program, &["run"], &config), String::new())
             }
             Flavor::Diod => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::node::{Node, Replication};
 use super::{Launch, Owned};
@@ -12,6 +12,7 @@ use crate::pattern::{BLOCK, Name, Pattern};
 use crate::store::Store;
 
 const CONNECTED: &str = "standby connected";
+const JOURNALED: &str = "fsync now waits for both journals";
 const SOLO: &str = "switching to Solo";
 
 pub fn spawn(launch: &Launch, dir: &Path, store: Option<&Store>) -> Result<Vec<Node>> {
@@ -33,6 +34,9 @@ impl Owned {
             }))
         })?;
         self.nodes.swap(0, leader);
+        if self.journals {
+            await_ready("the journals", || Ok(self.nodes[0].log()?.find(JOURNALED).context("they are not in use")))?;
+        }
         Ok(())
     }
 

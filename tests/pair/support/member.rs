@@ -46,7 +46,8 @@ impl Member {
             replication: listen,
             metrics,
             ninep,
-            journal_mib: None, required_copies: 1,
+            journal_mib: None,
+            required_copies: 1,
             setup,
             state_dir,
         };

@@ -62,7 +62,10 @@ impl Subject {
     fn of_pair(Replication { state_dir: dir, .. }: Replication) -> anyhow::Result<Self> {
         let status = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(ask_status(&dir))?;
         let Copies { copies, required, single_copy_until } = status.replication;
-        ensure!(required > 1 || single_copy_until.is_some(), "this node writes to a single copy anyway; see required_copies");
+        ensure!(
+            required > 1 || single_copy_until.is_some(),
+            "this node writes to a single copy anyway; see required_copies"
+        );
         Ok(Self { dir, is_writer: status.serving, copies })
     }
 }
@@ -71,7 +74,9 @@ pub fn single_copy(SingleCopyArgs { until, reason, config, .. }: SingleCopyArgs)
     require_root("single-copy")?;
     let Subject { dir, is_writer, copies } = match config.as_deref().map(Config::load).transpose()? {
         Some(Config { replication: Some(pair), .. }) => Subject::of_pair(pair)?,
-        Some(config) => Subject::on_drbd(config.cluster.context("the configuration has no [cluster] or [replication]")?)?,
+        Some(config) => {
+            Subject::on_drbd(config.cluster.context("the configuration has no [cluster] or [replication]")?)?
+        }
         None => Subject::on_drbd(settings_on_volume()?)?,
     };
     let dir = &dir;

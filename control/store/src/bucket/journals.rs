@@ -15,7 +15,7 @@ use crate::outside::Outside;
 
 /// A file that is being zeroed.
 const UNFINISHED: &str = "new";
-/// One that cannot be recovered from. It is kept until the next journal begins.
+/// The extension of one that cannot be recovered from. It is kept until the next journal begins.
 const DAMAGED: &str = "damaged";
 const ZEROES_LEN: usize = 1 << 20;
 
@@ -68,6 +68,7 @@ impl JournalDir {
             .write_at(&new, 0, &zeroes)
             .and_then(|()| disk.write_at(&new, 0, &[journal_header(len).into()]))
             .and_then(|()| disk.sync(&new))
+            .and_then(|()| disk.uncache(&new))
             .and_then(|()| disk.rename(&new, &self.path(id)))
             .and_then(|()| disk.sync(&self.dir));
         // Whatever shares a full disk needs the space more.
@@ -82,7 +83,7 @@ impl JournalDir {
 
     /// Keeps the next start from claiming the volume again on the strength of this journal.
     pub fn set_aside(&self, id: JournalId) -> Result<PathBuf> {
-        let (path, damaged) = (self.path(id), self.dir.join(DAMAGED));
+        let (path, damaged) = (self.path(id), self.path(id).with_extension(DAMAGED));
         self.disk().rename(&path, &damaged).map(|()| damaged).cannot("rename", &path)
     }
 

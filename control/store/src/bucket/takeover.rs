@@ -117,7 +117,8 @@ impl Fenced {
 
         let (log, fs) = (options.log.clone(), options.fs.clone());
         let makings = Makings { place: &place, master: master.clone(), index: index.clone(), log, fs, outside };
-        let lacking = || StoreError::BrokenTail(place.locate(indexed.epochs.name(end.segment())));
+        let first_unstored = indexed.epochs.name(end.segment());
+        let lacking = || StoreError::BrokenTail(place.locate(first_unstored));
         let excerpt =
             |from: Position| inherited.as_ref().map(|mirror| mirror.excerpt(from).ok_or_else(lacking)).transpose();
         let (to_store, to_apply) = (excerpt(end)?, excerpt(end.max(applied))?);
@@ -132,7 +133,12 @@ impl Fenced {
         let mut cx = fs.context();
         let last = stored.replay(bucket, &fs, &mut cx, applied, options.log.window_len).await?;
         // A claimant with a shorter journal has stored all of it, and so every fsync, and has ended a segment early.
-        let is_cut_off = last.zip(inherited).is_some_and(|(last, mirror)| mirror.goes_on_in_segment(last, fs.keys()));
+        let is_cut_off = match last.zip(inherited) {
+            Some((last, mirror)) if indexed.epochs.name(last.segment()).epoch > mirror.epoch() => {
+                mirror.goes_on_in_segment(last, fs.keys()).ok_or_else(lacking)?
+            }
+            _ => false,
+        };
         if let (Some(to_store), Some(mut to_apply), false) = (to_store, to_apply, is_cut_off) {
             while follower::apply_some(&fs, &mut cx, &mut to_apply).await? {}
             fs.log().inherit(to_store, fs.keys());

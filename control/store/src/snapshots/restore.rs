@@ -31,6 +31,11 @@ pub async fn restore(
     let latest = aside.index(None, options).await?;
     latest.snapshots().named(name)?;
     let is_closed = latest.rows.head().await?.is_some_and(|head| head.is_closed);
+    if let Some(bucket) = &bucket
+        && bucket.marker()?.read().await?.0.is_some_and(|marker| marker.journals().is_some())
+    {
+        return Err(StoreError::InJournals);
+    }
     let volume = match (&aside.place, bucket) {
         (Place::Directory(path), _) => {
             Volume::dormant_in_directory(path, aside.master.clone(), options, &aside.outside).await?

@@ -18,6 +18,8 @@ const BUFFER_LEN: usize = 2 << 20;
 const LEAST_ROOM: usize = 16 << 10;
 const LEAST_SHARED_LEN: usize = 64 << 10;
 const NAP: Duration = Duration::from_secs(3600);
+/// Nothing wakes us when the journal is given up, or an earlier connection's entry ends.
+const DOZE: Duration = Duration::from_millis(100);
 
 /// Where a connection's bytes go.
 pub struct Recipient {
@@ -96,8 +98,11 @@ impl<R: Ring> Receiver<R> {
                 self.told = self.answer;
                 self.send(vec![frame.into()]);
             }
-            let timeout =
-                if matches!(spinner.idle(clock.monotonic(), clock), Idle::Sleep) { NAP } else { Duration::ZERO };
+            let timeout = match spinner.idle(clock.monotonic(), clock) {
+                Idle::Sleep if self.journal.as_ref().is_some_and(|journal| journal.in_flight().is_some()) => DOZE,
+                Idle::Sleep => NAP,
+                _ => Duration::ZERO,
+            };
             self.ring.wait(timeout, &mut done)?;
             if !done.is_empty() {
                 // Every completion is noted, even after one that has failed.

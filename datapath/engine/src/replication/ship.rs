@@ -235,7 +235,8 @@ impl<H: Clone> Shipping<H> {
 
     /// Whether the core still has an operation. Another core may need its answer, and the kernel its buffers.
     pub fn is_busy(&self) -> bool {
-        self.sending.is_some() || self.receiving.is_some() || self.journal_io.is_busy()
+        let has_failed = self.shipper.log.journal().is_some_and(|journal| journal.failure().is_some());
+        self.sending.is_some() || self.receiving.is_some() || (self.journal_io.is_busy() && !has_failed)
     }
 }
 

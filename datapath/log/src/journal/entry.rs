@@ -4,7 +4,7 @@ use aws_lc_rs::aead::{Aad, LessSafeKey};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::JournalId;
-use crate::aligned::aligned_blocks;
+use crate::aligned::{BLOCK_LEN, aligned_blocks};
 use crate::encode::encode_into;
 use crate::keys::{Counter, TAG_LEN};
 use crate::layout::FORMAT_VERSION;
@@ -21,26 +21,41 @@ pub fn journal_header(len: u64) -> Vec<u8> {
     [&JOURNAL_MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &len.to_le_bytes()].concat()
 }
 
-/// The log's bytes are ciphertext already, so they are only signed.
-pub(super) fn seal(key: &LessSafeKey, id: JournalId, counter: Counter, runs: &[(Label, Bytes)]) -> Bytes {
-    let adjoin = |(one, bytes): &(Label, Bytes), (next, _): &(Label, Bytes)| one.start + bytes.len() == next.start;
-    let len_of = |runs: &[(Label, Bytes)]| runs.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
-    let mut list = Vec::new();
-    encode_into(&Vec::from_iter(runs.chunk_by(adjoin).map(|runs| (runs[0].0, len_of(runs)))), &mut list);
+/// An entry whose length is known, and for which nothing has been copied yet.
+pub(super) struct Layout<'a> {
+    runs: &'a [(Label, Bytes)],
+    list: Vec<u8>,
+    body_len: usize,
+}
 
-    let body_len = list.len() + len_of(runs);
-    aligned_blocks(HEAD_LEN + body_len, |out| {
-        out.put_u128_le(id.0);
-        out.put_u64_le(counter.0);
-        out.put_u32_le(body_len as u32);
-        let tag_at = out.len();
-        out.put_bytes(0, TAG_LEN);
-        out.put_slice(&list);
-        runs.iter().for_each(|(_, bytes)| out.put_slice(bytes));
-        let (tag, body) = out[tag_at..].split_at_mut(TAG_LEN);
-        let made = key.seal_in_place_separate_tag(counter.nonce(), Aad::from(&*body), &mut []);
-        tag.copy_from_slice(made.expect("GCM takes any entry").as_ref());
-    })
+impl<'a> Layout<'a> {
+    pub fn of(runs: &'a [(Label, Bytes)]) -> Self {
+        let adjoin = |(one, bytes): &(Label, Bytes), (next, _): &(Label, Bytes)| one.start + bytes.len() == next.start;
+        let len_of = |runs: &[(Label, Bytes)]| runs.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+        let mut list = Vec::new();
+        encode_into(&Vec::from_iter(runs.chunk_by(adjoin).map(|runs| (runs[0].0, len_of(runs)))), &mut list);
+        Self { runs, body_len: list.len() + len_of(runs), list }
+    }
+
+    pub fn stored_len(&self) -> u64 {
+        (HEAD_LEN + self.body_len).next_multiple_of(BLOCK_LEN) as u64
+    }
+
+    /// The log's bytes are ciphertext already, so they are only signed.
+    pub fn seal(&self, key: &LessSafeKey, id: JournalId, counter: Counter) -> Bytes {
+        aligned_blocks(HEAD_LEN + self.body_len, |out| {
+            out.put_u128_le(id.0);
+            out.put_u64_le(counter.0);
+            out.put_u32_le(self.body_len as u32);
+            let tag_at = out.len();
+            out.put_bytes(0, TAG_LEN);
+            out.put_slice(&self.list);
+            self.runs.iter().for_each(|(_, bytes)| out.put_slice(bytes));
+            let (tag, body) = out[tag_at..].split_at_mut(TAG_LEN);
+            let made = key.seal_in_place_separate_tag(counter.nonce(), Aad::from(&*body), &mut []);
+            tag.copy_from_slice(made.expect("GCM takes any entry").as_ref());
+        })
+    }
 }
 
 /// The length of the entry that `block` begins, if that may be one of this journal's.

@@ -101,7 +101,20 @@ impl Journal {
     }
 
     pub fn progress(&self) -> Journaled {
-        self.state.lock().progress
+        let state = self.state.lock();
+        let given_up = if self.failure().is_some() { state.wanted } else { Position::default() };
+        Journaled { settled: state.progress.settled.max(given_up), ..state.progress }
+    }
+
+    /// The number of the entry that is being written.
+    pub fn in_flight(&self) -> Option<u64> {
+        let state = self.state.lock();
+        state.is_taken.then_some(state.entries)
+    }
+
+    /// The disk's state is unknown, so nothing more is written. What it had before stays.
+    pub fn fail(&self, error: io::Error) {
+        self.failure.get_or_init(|| error);
     }
 
     pub fn failure(&self) -> Option<&io::Error> {
@@ -118,7 +131,7 @@ impl Journal {
         self.is_due.load(Ordering::Acquire)
     }
 
-    /// The caller must write the entry and call [`Journal::entry_ended`]. Without one, the progress may have moved too.
+    /// The caller must report the entry as written or dropped. Without one, the progress may have moved too.
     pub fn next_entry(&self, source: &impl Journalable) -> Option<Entry> {
         let (from, wanted, counter) = self.change(|state| {
             state.is_due().then(|| {
@@ -127,31 +140,32 @@ impl Journal {
             })
         })?;
         let runs = if self.failure().is_none() { source.unstored(from, entry::MOST_LOG_LEN) } else { Vec::new() };
-        let sealed = runs.last().map(|(label, bytes)| {
-            (entry::seal(&self.key, self.id, counter, &runs), label.start + bytes.len(), label.durable)
-        });
-        self.change(|state| {
-            let entry = sealed.and_then(|(blocks, end, durable)| {
-                Some(Entry { offset: state.ring.place(blocks.len() as u64, end, durable)?, blocks })
+        let layout = entry::Layout::of(&runs);
+        let offset = self.change(|state| {
+            let offset = runs.last().and_then(|(label, bytes)| {
+                state.ring.place(layout.stored_len(), label.start + bytes.len(), label.durable)
             });
-            if entry.is_none() {
+            if offset.is_none() {
                 (state.is_taken, state.progress.settled) = (false, wanted);
             }
-            entry
-        })
+            offset
+        })?;
+        Some(Entry { offset, blocks: layout.seal(&self.key, self.id, counter) })
     }
 
-    /// After an error the disk's state is unknown, so nothing more is written. What it had before stays.
-    pub fn entry_ended(&self, result: io::Result<()>) {
+    pub fn entry_written(&self) {
         self.change(|state| {
-            state.is_taken = false;
-            match result {
-                Ok(()) => {
-                    let (_, written) = *state.ring.live.back().expect("it was placed");
-                    state.progress = Journaled { written, settled: state.progress.settled.max(written) };
-                }
-                Err(error) => drop(self.failure.set(error)),
-            }
+            let (_, written) = *state.ring.live.back().expect("it was placed");
+            (state.is_taken, state.progress) =
+                (false, Journaled { written, settled: state.progress.settled.max(written) });
+        });
+    }
+
+    /// Leaves the requests so far to the bucket. Unless the journal has failed, none of the entry may have been written.
+    pub fn entry_dropped(&self) {
+        self.change(|state| {
+            (state.ring.next, _) = state.ring.live.pop_back().expect("it was placed");
+            (state.is_taken, state.progress.settled) = (false, state.progress.settled.max(state.wanted));
         });
     }
 

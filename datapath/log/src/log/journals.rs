@@ -24,9 +24,9 @@ impl Log {
     pub fn end_reliance(&self) -> Position {
         let mut standby = self.standby_journal.lock();
         *standby = None;
-        let (asked, journaled) = (Position(self.asked_of_journals.swap(0, Ordering::AcqRel)), self.gate.journaled());
-        self.hasten(asked.max(journaled).min(self.head()));
-        journaled.min(self.head())
+        self.store_what_was_synced();
+        self.asked_of_journals.store(0, Ordering::Release);
+        self.gate.journaled().min(self.head())
     }
 
     pub fn relies_on_journals(&self) -> bool {
@@ -46,7 +46,8 @@ impl Log {
 
     /// Has the bucket follow the journals. It also ends the wait of an fsync for a disk that hangs.
     pub fn store_what_was_synced(&self) {
-        self.hasten(self.asked_of_journals());
+        // An entry takes all that has arrived, so a later fsync may have been answered without asking.
+        self.hasten(self.asked_of_journals().max(self.gate.journaled()));
     }
 
     /// Reports that this node's journal has moved, or with `news` the standby's.
@@ -56,7 +57,7 @@ impl Log {
         *standby = news.unwrap_or(*standby);
         let both = [own.progress(), *standby];
         for Journaled { settled, .. } in both.into_iter().filter(|journal| journal.settled > journal.written) {
-            self.hasten(settled.min(self.head()));
+            self.hasten(settled);
         }
         if self.gate.advance_journaled(both[0].written.min(both[1].written)) {
             self.progress.ring();
@@ -64,15 +65,18 @@ impl Log {
     }
 
     pub(super) fn want_synced(&self, position: Position) {
-        let standby = self.standby_journal.lock();
-        let Some(own) = self.journal().filter(|_| standby.is_some()) else { return self.want_durable(position) };
+        let relied = self.journal().map(|own| (own, self.standby_journal.lock()));
+        let Some((own, _until_asked)) = relied.filter(|(_, standby)| standby.is_some()) else {
+            return self.want_durable(position);
+        };
         self.asked_of_journals.fetch_max(position.0, Ordering::AcqRel);
         own.want(position);
         self.state.lock().syncs += 1;
     }
 
-    /// `position` is no later than the newest record, or else a batch with no records would be due.
     fn hasten(&self, position: Position) {
+        // Beyond the newest record, a batch without any would be due.
+        let position = position.min(self.head());
         if position > self.gate.durable() {
             self.want_durable(position);
             self.wake_writer_if_due();
