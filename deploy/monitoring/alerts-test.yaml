@@ -62,6 +62,19 @@ tests:
               summary: v accepts writes in a single copy until 1970-01-02 00:00:00 +0000 UTC.
               next_step: Restore the second copy before then, or writes stop.
 
+  - name: journals that a Connected pair does not use
+    interval: 1m
+    input_series:
+      - {series: 'zerofs_replication_journals{volume="v", instance="a"}', values: 1x2 0x10}
+      - {series: 'zerofs_replication_covered{volume="v", instance="a"}', values: 1x12}
+      - {series: 'zerofs_replication_journals{volume="solo", instance="b"}', values: 0x12}
+      - {series: 'zerofs_replication_covered{volume="solo", instance="b"}', values: 0x12}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m, exp_samples: []}
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: [{labels: '{alertname="ZerofsJournalsUnused", volume="v", instance="a"}', value: 1}]
+
   - name: two copies are too few for ha-3, and enough for ha-2 unless its witness is away
     interval: 1m
     input_series:

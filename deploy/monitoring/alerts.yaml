@@ -38,6 +38,14 @@ groups:
           summary: "{{ $labels.instance }} leads {{ $labels.volume }} without a standby."
           next_step: Start the other node, or ask it why it waits with `zerofs-fast status`.
 
+      - alert: ZerofsJournalsUnused
+        expr: zerofs_replication_journals == 0 and on (volume, instance) zerofs_replication_covered == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "fsync on {{ $labels.volume }} waits for the bucket, and not for the journals."
+          next_step: Check `journal_dir` and the log on both nodes, and restart the one whose disk has failed.
+
       - alert: ZerofsDegraded
         expr: |
           (zerofs_replication_copies < zerofs_replication_disks or zerofs_replication_absent_peers > 0)

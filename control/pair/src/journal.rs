@@ -83,7 +83,7 @@ impl Shared {
         let read = spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic");
         read.map(Arc::new).map_err(|error| {
             tracing::error!("{}", zf_admin::causes(&error));
-            StoreError::BrokenTail("the journal".into())
+            StoreError::BrokenTail
         })
     }
 

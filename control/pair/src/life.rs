@@ -189,7 +189,7 @@ impl Pair {
                     sleep(POLICY.abandoned).await;
                     shared.tell(|state, _| state.node.opening_was_fenced());
                 }
-                Err(StoreError::BrokenTail(_)) if shared.journal_is_named() => return Err(shared.disown_journal()),
+                Err(StoreError::BrokenTail) if shared.journal_is_named() => return Err(shared.disown_journal()),
                 done => done?,
             }
         }

@@ -39,8 +39,8 @@ pub enum StoreError {
     #[error("{0} is damaged; stop both nodes, delete it, and start them again")]
     DamagedMarker(String),
 
-    #[error("neither the bucket nor this node has the part of the log that belongs in {0}")]
-    BrokenTail(String),
+    #[error("neither the bucket nor this node has the part of the log that follows the last stored segment")]
+    BrokenTail,
 
     #[error("fsynced writes may be only in the pair's journals; let a node lead, and stop both with SIGTERM first")]
     InJournals,

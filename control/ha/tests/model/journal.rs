@@ -54,6 +54,16 @@ impl World {
         process.node.uploaded();
     }
 
+    /// A swap that lands late can name a journal which has been discarded. No fsync has rested on it, but if the other is
+    /// wiped too, no node can tell that from the loss of both, and it takes an operator.
+    pub fn lacks_unused_journals(&self) -> bool {
+        let named = self.bucket.marker.as_ref().and_then(|marker| marker.journals());
+        let is_held = |id| self.hosts.iter().any(|host| host.journal.is_some_and(|disk| disk.id == id));
+        self.was_wiped
+            && named.is_some_and(|named| !named.into_iter().any(is_held))
+            && self.volume.writers.last().is_some_and(|writer| writer.fsynced <= writer.durable)
+    }
+
     /// The standby has accepted everything.
     pub fn fsync_to_journals(&mut self, side: Side) {
         let is_writable = |side| self.process(side).is_some_and(|it| it.journaling.is_writable);

@@ -16,7 +16,7 @@ const RECOVERY: Duration = Duration::from_secs(20);
 impl World {
     pub fn recover(&mut self) {
         let has_recovered = self.run_fairly(&[A, B], Self::is_healthy);
-        self.record.require(Promise::Recovers, has_recovered);
+        self.record.require(Promise::Recovers, has_recovered || self.lacks_unused_journals());
     }
 
     /// Whether the marker promises that `side` needs no peer, and is not about to stop doing so.

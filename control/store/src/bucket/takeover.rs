@@ -117,8 +117,7 @@ impl Fenced {
 
         let (log, fs) = (options.log.clone(), options.fs.clone());
         let makings = Makings { place: &place, master: master.clone(), index: index.clone(), log, fs, outside };
-        let first_unstored = indexed.epochs.name(end.segment());
-        let lacking = || StoreError::BrokenTail(place.locate(first_unstored));
+        let lacking = || StoreError::BrokenTail;
         let excerpt =
             |from: Position| inherited.as_ref().map(|mirror| mirror.excerpt(from).ok_or_else(lacking)).transpose();
         let (to_store, to_apply) = (excerpt(end)?, excerpt(end.max(applied))?);
