@@ -59,6 +59,7 @@ fn without_the_standby_nothing_changes_and_reads_go_on_until_it_is_back() {
     assert_eq!(mkdir(&pair.leader, done, Envelope::RETRY), Ok(()), "the ledger is asked first");
     pair.leader.client().walk(ROOT, &format!("dir {done}")).unwrap();
 
+    pair.leader.until("has given up on it", |status| status.peer.as_ref().is_some_and(|peer| !peer.is_present));
     let status = pair.leader.status();
     assert_eq!(status.banners(), [Banner::WritesStopped, Banner::Solo]);
     assert!(status.next_step().unwrap().text.contains("Bring the other node back"));
