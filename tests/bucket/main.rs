@@ -27,7 +27,7 @@ mod fencing;
 mod histories;
 mod integrity;
 #[path = "../storage/kit/mod.rs"]
-#[allow(dead_code, reason = "the storage tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the storage tests use the rest")]
 mod kit;
 mod memory;
 mod pauses;

@@ -11,14 +11,17 @@ use zf_admin::Mode;
 use zf_test_s3::{Hold, Method, Request, S3};
 
 use crate::bucket::{Medium, assert_says, puts_segment, within};
-use crate::kit::{History, MIB, Model, Mount, Op, Rng, Setup, files_below};
+use crate::kit::{Disk, History, MIB, Model, Mount, Op, Rng, Setup, files_below};
 use crate::support::{Load, Member, Pair, fsync_under, swaps_marker, until, until_undisturbed};
 
 /// Several times what the bucket takes to follow the journals.
 const A_WHILE: Duration = Duration::from_secs(1);
 
 fn start(setup: Setup, mib: u32) -> Pair {
-    let mut pair = Pair::new(Medium::InProcess(S3::start()), setup);
+    start_new(Pair::new(Medium::InProcess(S3::start()), setup), mib)
+}
+
+fn start_new(mut pair: Pair, mib: u32) -> Pair {
     for (member, role) in [(&mut pair.leader, "leader"), (&mut pair.standby, "standby")] {
         member.journal_mib = Some(mib);
         member.configure_paired(role);
@@ -82,8 +85,12 @@ struct Outage {
 }
 
 impl Outage {
-    fn new(setup: Setup, seed: u64) -> Self {
-        let (mut pair, mut history, mut rng) = (start(setup, 64), History::new(setup), Rng(seed));
+    fn new(seed: u64) -> Self {
+        Self::of(start(Setup::ROOMY, 64), seed)
+    }
+
+    fn of(mut pair: Pair, seed: u64) -> Self {
+        let (mut history, mut rng) = (History::new(Setup::ROOMY), Rng(seed));
         let mut mount = history.resume_after_crash(pair.leader.server());
         history.work(&mut mount, &mut rng, 10);
         pair.leader.run("checkpoint", &["create", "before"]).unwrap();
@@ -101,12 +108,13 @@ impl Outage {
     }
 
     /// The tree is a prefix of history with every fsync in it, and fsync under the old token gives ESTALE.
-    fn assert_recovered_by_leader(mut self) {
+    fn assert_recovered_by_leader(mut self) -> Pair {
         self.pair.leader.until_serving();
         assert_eq!(self.pair.leader.logged("recovering from this node's journal"), 1);
         self.history.resume_after_crash(self.pair.leader.server());
         self.pair.leader.kill();
         self.pair.leader.run("fsck", &["--data"]).unwrap();
+        self.pair
     }
 
     fn change_places(&mut self) {
@@ -151,22 +159,41 @@ fn fsync_goes_on_while_the_store_is_paused_and_the_bucket_then_follows_by_itself
 
 #[test]
 fn after_both_die_the_leader_recovers_alone() {
-    let mut outage = Outage::new(Setup::ROOMY, 1);
+    let mut outage = Outage::new(1);
     outage.pair.leader.start();
     outage.assert_recovered_by_leader();
 }
 
 #[test]
 fn after_both_die_the_standby_recovers_alone() {
-    let mut outage = Outage::new(Setup::ROOMY, 2);
+    let mut outage = Outage::new(2);
     outage.change_places();
     outage.pair.leader.start();
     outage.assert_recovered_by_leader();
 }
 
 #[test]
+fn either_node_recovers_after_both_disks_have_forgotten_what_was_not_synced() {
+    for leader_is_first in [true, false] {
+        let pair = Pair::new(Medium::InProcess(S3::start()), Setup::ROOMY);
+        let [Some(one), Some(other)] = [&pair.leader, &pair.standby].map(|it| Disk::ext4(it.journal_dir())) else {
+            return;
+        };
+        let (mut outage, mut disks) = (Outage::of(start_new(pair, 64), 7), [one, other]);
+        disks.iter().for_each(Disk::cut_power);
+        disks.iter_mut().for_each(Disk::remount);
+        if !leader_is_first {
+            outage.change_places();
+        }
+        outage.pair.leader.start();
+        let _outlives_the_disks = outage.assert_recovered_by_leader();
+        drop(disks);
+    }
+}
+
+#[test]
 fn a_node_whose_journal_is_wiped_or_turned_off_waits_for_the_other() {
-    let mut outage = Outage::new(Setup::ROOMY, 3);
+    let mut outage = Outage::new(3);
     let (old, dir) = (&mut outage.pair.leader, outage.pair.standby.journal_dir());
     fs::remove_dir_all(old.journal_dir()).unwrap();
     old.start();
@@ -190,7 +217,7 @@ fn a_node_whose_journal_is_wiped_or_turned_off_waits_for_the_other() {
 
 #[test]
 fn a_damaged_journal_gives_way_to_the_other() {
-    let mut outage = Outage::new(Setup::ROOMY, 4);
+    let mut outage = Outage::new(4);
     let (path, damaged) = (journal(&outage.pair.leader), &mut outage.pair.leader);
     let mut bytes = fs::read(&path).unwrap();
     let id = bytes[4096..][..16].to_vec();
@@ -209,7 +236,7 @@ fn a_damaged_journal_gives_way_to_the_other() {
 
 #[test]
 fn forced_recovery_uses_the_journal_if_there_is_one_and_otherwise_says_estale() {
-    let mut outage = Outage::new(Setup::ROOMY, 5);
+    let mut outage = Outage::new(5);
     assert_says(outage.pair.leader.run("checkpoint", &["restore", "before", "--force"]), "only in the pair's journals");
     outage.pair.leader.configure_forced();
     outage.pair.leader.start();

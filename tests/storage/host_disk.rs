@@ -1,76 +1,20 @@
 //! The filesystem under the volume fills up, or dies and forgets whatever was not synced.
-//!
-//! These tests mount filesystems. tmpfs needs root or user namespaces, and ext4 needs root and a loop device.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::Command;
-use std::thread;
 
-use rustix::ioctl::{Opcode, Setter, ioctl, opcode};
 use rustix::process::geteuid;
 use zf_harness::{Errno, Server, Site, skip};
 
-use crate::kit::{History, MIB, Model, Mount, Op, Rng, Setup, eventually, for_each_seed, test_command};
+use crate::kit::{
+    DISK_LEN, Disk, History, MIB, Model, Mount, Op, Rng, Setup, eventually, for_each_seed, run, test_command,
+};
 
-/// Room for the server's headroom, its ballast, a few segments and a neighbour.
-const DISK_LEN: usize = 260 * MIB;
 /// What removing the neighbour must give back for writes to resume.
 const NEIGHBOUR_LEN: usize = 100 * MIB;
 
-/// A filesystem that is mounted on a site's data directory for as long as this value lives.
-struct Disk {
-    dir: PathBuf,
-    mount: Command,
-}
-
-fn run(command: &mut Command) -> Result<(), String> {
-    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
-    }
-}
-
 impl Disk {
-    fn tmpfs(site: &Site) -> Option<Self> {
-        Self::mount(site, &["-t", "tmpfs", "-o", &format!("size={DISK_LEN}"), "tmpfs"]).map_err(skip).ok()
-    }
-
-    fn ext4(site: &Site) -> Option<Self> {
-        let image = site.path().join("ext4.img");
-        File::create(&image).unwrap().set_len((DISK_LEN + 20 * MIB) as u64).unwrap();
-        // With so long an interval, the journal commits only what somebody syncs.
-        run(Command::new("mkfs.ext4").args(["-q", "-b", "4096", "-m", "0"]).arg(&image))
-            .and_then(|()| Self::mount(site, &["-o", "loop,commit=600", image.to_str().unwrap()]))
-            .map_err(skip)
-            .ok()
-    }
-
-    fn mount(site: &Site, arguments: &[&str]) -> Result<Self, String> {
-        let (dir, mut mount) = (site.data_dir(), Command::new("mount"));
-        fs::create_dir(&dir).unwrap();
-        run(mount.args(arguments).arg(&dir))?;
-        Ok(Self { dir, mount })
-    }
-
-    /// Stops the filesystem without flushing its journal or its cache, as a power loss would.
-    fn cut_power(&self) {
-        const EXT4_IOC_SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
-        const NO_LOG_FLUSH: u32 = 2;
-        let dir = File::open(&self.dir).unwrap();
-        // SAFETY: this request only reads one `u32`, which the setter owns for the length of the call.
-        unsafe { ioctl(&dir, Setter::<EXT4_IOC_SHUTDOWN, u32>::new(NO_LOG_FLUSH)) }.unwrap();
-    }
-
-    fn remount(&mut self) {
-        // The kernel lets go of a dead server's ring, and so of its files, in the background.
-        eventually(|| run(Command::new("umount").arg(&self.dir)));
-        run(&mut self.mount).unwrap();
-    }
-
     /// Has another file grow by up to `len`, stopping at the disk's last byte.
     fn grow_neighbour(&self, len: usize) {
         let mut file = File::options().append(true).create(true).open(self.dir.join("neighbour")).unwrap();
@@ -83,13 +27,6 @@ impl Disk {
 
     fn remove_neighbour(&self) {
         fs::remove_file(self.dir.join("neighbour")).unwrap();
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let result = run(Command::new("umount").arg("--lazy").arg(&self.dir));
-        assert!(result.is_ok() || thread::panicking(), "{result:?}");
     }
 }
 
@@ -166,7 +103,7 @@ fn on_tmpfs(name: &str, test: impl FnOnce(&Site, &Disk)) {
         };
     }
     let site = Setup::ROOMY.site();
-    Disk::tmpfs(&site).inspect(|disk| test(&site, disk));
+    Disk::tmpfs(site.data_dir()).inspect(|disk| test(&site, disk));
 }
 
 #[test]
@@ -197,7 +134,7 @@ fn a_disk_that_is_full_of_sparse_segments_is_repacked() {
 #[test]
 fn a_full_ext4_loses_nothing() {
     let site = Setup::ROOMY.site();
-    let Some(disk) = Disk::ext4(&site) else { return };
+    let Some(disk) = Disk::ext4(site.data_dir()) else { return };
     a_full_disk_loses_nothing(&site, &disk);
 }
 
@@ -206,7 +143,7 @@ fn a_full_ext4_loses_nothing() {
 fn ext4_forgets_what_was_not_synced() {
     for_each_seed(1, |rng| {
         let (site, mut history) = (Setup::ROOMY.site(), History::new(Setup::ROOMY));
-        let Some(mut disk) = Disk::ext4(&site) else { return };
+        let Some(mut disk) = Disk::ext4(site.data_dir()) else { return };
         for (setup, count) in [(Setup::ROOMY, 0), (Setup::ROOMY, 80), (Setup::TINY, 150), (Setup::ROOMY, 40)] {
             setup.apply_to(&site);
             let server = site.start();
@@ -229,7 +166,7 @@ fn ext4_forgets_what_was_not_synced() {
 #[test]
 fn a_dead_disk_ends_the_server_without_a_false_fsync() {
     let (site, mut model) = (Setup::ROOMY.site(), Model::default());
-    let Some(mut disk) = Disk::ext4(&site) else { return };
+    let Some(mut disk) = Disk::ext4(site.data_dir()) else { return };
     let (mut server, mut mount) = start_with(&site, &model);
     mount.run(&mut model, [Op::Create("kept".into()), Op::write("kept", 0, Rng(0).noise(5000)), Op::Fsync]);
     mount.apply(&Op::Create("lost".into())).unwrap();

@@ -1,6 +1,7 @@
 //! What the tests share: a model of the filesystem, operations that apply to it and to a server, and seeded chance.
 
 mod contents;
+mod disk;
 mod history;
 mod model;
 mod mount;
@@ -14,6 +15,7 @@ use std::{env, fs, thread};
 
 use zf_harness::Site;
 
+pub use disk::{DISK_LEN, Disk, run};
 pub use history::History;
 pub use model::Model;
 pub use mount::Mount;
