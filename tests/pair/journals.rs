@@ -379,7 +379,7 @@ fn solo_begins_only_after_the_upload_and_then_needs_no_journal() {
     pair.leader.node.endpoint().take_requests();
     pair.standby.kill();
     pair.leader.until("has lost its standby", |status| status.mode == Some(Mode::Solo));
-    let has_swapped = || !pair.leader.node.take(swaps_marker).is_empty();
+    let has_swapped = || pair.leader.node.endpoint().requests().iter().any(swaps_marker);
     assert!(!within(A_WHILE, has_swapped), "the marker has changed before the upload");
     pair.leader.node.endpoint().clear_hook();
     hold.release();
