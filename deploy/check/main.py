@@ -43,10 +43,10 @@ def takes_its_turn_at_backups(server: Server) -> bool:
     return subprocess.run(condition, env=server.env | {"CONFIG": str(server.config)}).returncode == 0
 
 
-def secret(scratch: Path) -> dict[str, str]:
+def secret(directory: Path) -> dict[str, str]:
     """What an operator puts in the Secret `gateway`."""
     if not (minio := os.environ.get("TEST_MINIO_URL")):
-        return {"ZEROFS_PASSWORD": PASSWORD, "ZEROFS_URL": f"file://{scratch}/bucket"}
+        return {"ZEROFS_PASSWORD": PASSWORD, "ZEROFS_URL": f"file://{directory}"}
     bucket, key = f"deploy-{os.urandom(6).hex()}", "minioadmin"
     signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{key}:{key}"]
     subprocess.run(["curl", "-qfsS", "--noproxy", "*", *signed, "-X", "PUT", f"{minio}/{bucket}"], check=True)
@@ -66,13 +66,14 @@ def expect_io_uring(server: Server) -> None:
     assert "anon_inode:[io_uring]" in targets
 
 
-def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
-    """Through a switchover and a crash, and then with a replica. Returns pages of metrics."""
-    addresses, env = {pod: loopback_address() for pod in PODS}, secret(scratch)
+def start_pair(new_server: NewServer, name: str, env: dict[str, str], settings: str = "") -> tuple[Server, Server]:
+    """The manifests' pods, with `settings` added to [replication]. Returns the leader and the standby, Connected."""
+    addresses = {pod: loopback_address() for pod in PODS}
     nodes = []
     for pod in PODS:
-        config = re.sub(r"gateway-\d", lambda name: addresses[name[0]], manifests.config_of(pod))
-        nodes.append(new_server(pod, addresses[pod], config, {**env, "POD_NAME": pod}))
+        config = re.sub(r"gateway-\d", lambda host: addresses[host[0]], manifests.config_of(pod))
+        config = config.replace("[replication]\n", f"[replication]\n{settings}")
+        nodes.append(new_server(f"{name}-{pod}", addresses[pod], config, {**env, "POD_NAME": pod}))
         nodes[-1].start(*manifests.args_of(pod))
     for node in nodes:
         node.expect_notice("READY=1")
@@ -83,10 +84,17 @@ def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
     # `role` is only a hint, which a slow start can overrule.
     first, second = sorted(nodes, key=lambda node: LEADS[0] not in node.metrics())
     first.await_samples(*LEADS)
+    return first, second
+
+
+def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
+    """Through a switchover and a crash, and then with a replica. Returns pages of metrics."""
+    env = secret(scratch / "bucket")
+    first, second = start_pair(new_server, "plain", env)
     expect_io_uring(first)
     assert takes_its_turn_at_backups(first) and not takes_its_turn_at_backups(second)
 
-    targets = ",".join(f"{node.address}:{PORTS['ninep']}" for node in nodes)
+    targets = ",".join(f"{node.address}:{PORTS['ninep']}" for node in (first, second))
     first.command("import", str(DEPLOY), targets)
     first.command("switchover", "-c", str(first.config))
     second.await_samples(*LEADS, CONNECTED)
@@ -108,6 +116,18 @@ def run_pair(new_server: NewServer, scratch: Path) -> list[str]:
     replica.stop()
     first.stop()
     return pages
+
+
+def run_with_journals(new_server: NewServer, scratch: Path) -> list[str]:
+    """Journals make system calls of their own, and have a metric."""
+    settings = 'journal_dir = "/var/lib/zerofs-fast"\njournal_size_mb = 4\n'
+    leader, standby = start_pair(new_server, "journals", secret(scratch / "journals-bucket"), settings)
+    leader.await_samples("zerofs_replication_journals 1")
+    leader.command("import", str(DEPLOY), f"{leader.address}:{PORTS['ninep']}")
+    page = leader.metrics()
+    standby.stop()
+    leader.stop()
+    return [page]
 
 
 def run_standalone(new_server: NewServer, scratch: Path) -> list[str]:
@@ -159,7 +179,8 @@ def main(scratch: Path) -> None:
 
     try:
         with ThreadPoolExecutor() as pool:
-            runs = [pool.submit(run, new_server, scratch) for run in (run_pair, run_standalone, run_on_one_copy)]
+            profiles = run_pair, run_with_journals, run_standalone, run_on_one_copy
+            runs = [pool.submit(run, new_server, scratch) for run in profiles]
             manifests.check()
             pages = [page for run in runs for page in run.result()]
     except BaseException:
