@@ -61,30 +61,37 @@ fn prepare(before: &str, during: &str, mount: &Mounted) -> Test<Child> {
     Ok(child)
 }
 
+fn wait_until_written(child: &Child, len: usize) {
+    let counts = format!("/proc/{}/io", child.id());
+    eventually("it has written", || fs::read_to_string(&counts).unwrap().contains(&format!("wchar: {len}\n")));
+}
+
 #[test]
 fn a_process_can_be_killed_during_an_outage() -> Test {
     let volume = volume!();
     let (mount, direct) = (volume.mount(), volume.mount_with(&["--writeback", "false"]));
+    // Each comes with what it will have written, its first line included, by the time that it waits for the server.
     let children = [
-        prepare(":", "test -e $1/missing", &mount)?,
+        (prepare(":", "test -e $1/missing", &mount)?, "\n"),
         // Before the first write to a file, the kernel asks about its capabilities.
-        prepare("exec 3>$1/closed; printf - >&3", "echo acknowledged >&3", &mount)?,
-        prepare("exec 3>$1/written; printf - >&3", "echo unanswered >&3", &direct)?,
+        (prepare("exec 3>$1/closed; printf - >&3", "echo acknowledged >&3", &mount)?, "-\nacknowledged\n"),
+        (prepare("exec 3>$1/written; printf - >&3", "echo unanswered >&3", &direct)?, "-\n"),
     ];
     // This one will have a lock and a write behind, and wait for nothing until it is killed.
     let mut holder = prepare("exec 3>$1/held; flock 3; printf - >&3", "exec >&3; echo kept; read go", &mount)?;
 
     volume.server.stop();
-    for mut child in children {
+    for (mut child, written) in children {
         child.stdin.as_ref().unwrap().write_all(b"\n")?;
+        // A write that is about to be acknowledged waits in the same place, and a kill would withdraw it.
+        wait_until_written(&child, written.len());
         let place = format!("/proc/{}/wchan", child.id());
         eventually("it is stuck", || fs::read_to_string(&place).unwrap().contains("request"));
         child.kill()?;
         eventually("it is dead", || child.try_wait().unwrap().is_some());
     }
     holder.stdin.as_ref().unwrap().write_all(b"\n")?;
-    let counts = format!("/proc/{}/io", holder.id());
-    eventually("it has written", || fs::read_to_string(&counts).unwrap().contains("wchar: 7\n"));
+    wait_until_written(&holder, "-\nkept\n".len());
     holder.kill()?;
     eventually("the holder is dead", || holder.try_wait().unwrap().is_some());
 
