@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use zf_client::{Access, Client, OpenOptions};
 use zf_harness::{Errno, ROOT};
-use zf_test_s3::Method;
+use zf_test_s3::{Action, Method};
 use zf_wire::consts::open;
 use zf_wire::{Request, Str};
 
@@ -138,6 +138,28 @@ fn a_restore_that_is_cut_off_at_any_write_has_happened_wholly_or_not_at_all() {
         }
     }
     assert!(outcomes.is_sorted() && !outcomes[0] && outcomes.ends_with(&[true; 3]), "{outcomes:?}");
+}
+
+#[test]
+fn a_restore_that_has_the_volume_waits_out_the_failures_of_the_store() {
+    let mut volume = Volume::new();
+    let mut running = volume.start(Setup::ROOMY);
+    let then = volume.churn(&mut running, 20, "first");
+    running.checkpoint("create", "then");
+    volume.churn(&mut running, 20, "second");
+    running.stop();
+
+    // The first table is that of its start, which would give up on such a refusal.
+    let (node, mut tables) = (volume.node(Setup::ROOMY), 0);
+    let is_third_table = move |request: &zf_test_s3::Request| {
+        let is_table = is(request, Method::Put, "index/compacted");
+        tables += usize::from(is_table);
+        is_table && tables == 3
+    };
+    node.endpoint().once(is_third_table, Action::Refuse(403));
+    node.site.ask(&["checkpoint", "restore", "then"]).unwrap();
+    assert!(node.endpoint().requests().iter().filter(|it| is(it, Method::Put, "index/compacted")).count() > 3);
+    volume.start(Setup::ROOMY).mount.assert_holds(&then);
 }
 
 #[test]
