@@ -1,7 +1,8 @@
 //! A pair whose fsync waits for a journal on each node, and not for the bucket.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, mem, thread};
@@ -215,15 +216,37 @@ fn a_node_whose_journal_is_wiped_or_turned_off_waits_for_the_other() {
     outage.assert_recovered_by_leader();
 }
 
+/// The entries are counted from the last.
+fn damage(journal: &Path, which: Range<usize>) {
+    let mut bytes = fs::read(journal).unwrap();
+    let id = bytes[4096..][..16].to_vec();
+    let entries = Vec::from_iter((4096..bytes.len()).step_by(4096).filter(|at| bytes[*at..].starts_with(&id)).rev());
+    entries[which].iter().for_each(|at| bytes[at + 50] ^= 1);
+    fs::write(journal, bytes).unwrap();
+}
+
+#[test]
+fn a_journal_that_has_lost_its_end_gives_way_to_the_longer_one() {
+    let mut outage = Outage::new(8);
+    damage(&journal(&outage.pair.leader), 0..2);
+    // The node with the longer journal is heard, but is slower to claim.
+    let slow = outage.pair.standby.node.hold(swaps_marker);
+    outage.pair.standby.start();
+    outage.pair.leader.start();
+    outage.pair.leader.until_hindered();
+    outage.change_places();
+    outage.pair.leader.node.endpoint().clear_hook();
+    slow.release();
+    outage.pair.leader.until_serving();
+    outage.pair.standby.kill();
+    outage.assert_recovered_by_leader();
+}
+
 #[test]
 fn a_damaged_journal_gives_way_to_the_other() {
     let mut outage = Outage::new(4);
     let (path, damaged) = (journal(&outage.pair.leader), &mut outage.pair.leader);
-    let mut bytes = fs::read(&path).unwrap();
-    let id = bytes[4096..][..16].to_vec();
-    let entries = Vec::from_iter((4096..bytes.len()).step_by(4096).filter(|at| bytes[*at..].starts_with(&id)));
-    bytes[entries[entries.len() - 2] + 50] ^= 1;
-    fs::write(path, bytes).unwrap();
+    damage(&path, 1..2);
     damaged.start();
     damaged.assert_fails(&["journal is damaged"]);
     damaged.start();

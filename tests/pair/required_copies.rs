@@ -1,24 +1,28 @@
 //! A pair that prefers stopping to Solo.
 
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, SystemTime};
+use std::{fs, thread};
 
 use rustix::process::geteuid;
 use zf_admin::{Banner, Writes, utc};
-use zf_harness::{Errno, ROOT, skip};
+use zf_harness::{Client, Errno, ROOT, skip};
 use zf_test_s3::S3;
 use zf_wire::{Envelope, Request, Str};
 
-use crate::bucket::{Medium, assert_says, puts_segment};
+use crate::bucket::{Medium, assert_says, puts_segment, within};
 use crate::kit::{Op, Setup};
 use crate::monitoring::{assert_lines, get, readiness};
-use crate::support::{Member, Pair, until, until_undisturbed};
+use crate::support::{Member, Pair, swaps_marker, until, until_undisturbed};
 
 fn start() -> Pair {
+    start_with(None)
+}
+
+fn start_with(journal_mib: Option<u32>) -> Pair {
     let mut pair = Pair::new(Medium::InProcess(S3::start()), Setup::ROOMY);
     for (member, role) in [(&mut pair.leader, "leader"), (&mut pair.standby, "standby")] {
-        member.required_copies = 2;
+        (member.required_copies, member.journal_mib) = (2, journal_mib);
         member.configure_paired(role);
         member.start();
     }
@@ -33,10 +37,14 @@ fn until_writes(member: &mut Member, writes: Writes) {
 }
 
 fn mkdir(member: &Member, op_id: u128, flags: u8) -> Result<(), Errno> {
+    mkdir_through(&mut member.client(), member, op_id, flags)
+}
+
+fn mkdir_through(client: &mut Client, member: &Member, op_id: u128, flags: u8) -> Result<(), Errno> {
     let name = format!("dir {op_id}");
     let request = Request::Mkdir { dfid: ROOT, name: Str(name.as_bytes()), mode: 0o755, gid: 0 };
     let origin_epoch = member.status().epoch.unwrap().into();
-    member.client().call_as(Envelope { op_id, flags, origin_epoch }, request).map(drop)
+    client.call_as(Envelope { op_id, flags, origin_epoch }, request).map(drop)
 }
 
 /// Returns its id. A busy machine can cost the pair its standby for a moment, and the ledger remembers a refusal.
@@ -79,19 +87,58 @@ fn a_write_under_which_the_standby_is_lost_gets_eio_and_a_retry_confirms_it_late
     until_undisturbed(|| {
         pair.until_connected();
         until_writes(&mut pair.leader, Writes::Accepted);
+        // Once the root has changed, an attach would wait for the upload.
+        let mut client = pair.leader.client();
         pair.standby.freeze();
         op_id += 1;
-        let answer = mkdir(&pair.leader, op_id, Envelope::FIRST);
+        let answer = mkdir_through(&mut client, &pair.leader, op_id, Envelope::FIRST);
         if answer == Err(Errno::ROFS) {
             pair.standby.thaw();
             return false;
         }
-        assert_eq!([answer, mkdir(&pair.leader, op_id, Envelope::RETRY)], [Err(Errno::IO); 2]);
+        assert_eq!([answer, mkdir_through(&mut client, &pair.leader, op_id, Envelope::RETRY)], [Err(Errno::IO); 2]);
         true
     });
     pair.standby.thaw();
-    pair.until_connected();
+    until_writes(&mut pair.leader, Writes::Accepted);
     assert_eq!(mkdir(&pair.leader, op_id, Envelope::RETRY), Ok(()));
+}
+
+#[test]
+fn the_marker_names_a_lost_standby_until_the_bucket_has_what_was_acknowledged() {
+    let mut pair = start();
+    let (token, _hold) = (pair.leader.token(), pair.leader.node.hold(puts_segment));
+    let done = until_it_takes_a_write(&pair.leader, 0);
+    pair.leader.node.endpoint().take_requests();
+    pair.standby.freeze();
+    until_writes(&mut pair.leader, Writes::Stopped);
+    let has_swapped = || pair.leader.node.endpoint().requests().iter().any(swaps_marker);
+    assert!(!within(Duration::from_secs(1), has_swapped), "the standby's copy is void, and the bucket has none");
+
+    pair.leader.kill();
+    pair.standby.thaw();
+    pair.until_takeover();
+    assert_eq!(pair.leader.token(), token);
+    pair.leader.client().walk(ROOT, &format!("dir {done}")).unwrap();
+}
+
+#[test]
+fn a_swap_that_only_drops_the_journals_refuses_no_write() {
+    until_undisturbed(|| {
+        let mut pair = start_with(Some(4));
+        pair.leader.until("relies on the journals", |status| status.journals == Some(true));
+        let (swap, mut mount) = (pair.leader.node.hold(swaps_marker), pair.leader.mount());
+        // Its first write opens it.
+        fs::remove_dir_all(pair.standby.journal_dir()).unwrap();
+        let mut answers = Vec::from([Op::Create("file".into()), Op::Fsync].map(|op| mount.apply(&op)));
+        until("the marker is being changed", || swap.arrived() > 0);
+        // Longer than the time between two checks.
+        thread::sleep(Duration::from_millis(600));
+        answers.push(mkdir(&pair.leader, 1, Envelope::FIRST));
+        let was_connected = pair.leader.logged("standby is lost") == 0;
+        assert!(!was_connected || answers.iter().all(Result::is_ok), "{answers:?}");
+        was_connected
+    });
 }
 
 #[test]

@@ -8,7 +8,8 @@
 //! - **A lineage token is kept only if nothing acknowledged under it is lost.** The [`Marker`] says where such writes
 //!   are, and the leader changes it before that stops being true.
 //! - **An fsync rests on journals only while the marker names them.** The leader uploads before it drops the names, and
-//!   until then nobody opens the volume without one of them.
+//!   until then nobody opens the volume without one of them. Where two copies are required, the same order protects what
+//!   was acknowledged on the standby's word.
 //! - **Silence confers nothing.** Every step towards leading is a compare-and-swap of the marker.
 
 mod lease;
@@ -20,4 +21,4 @@ mod report;
 pub use marker::{Identity, Incarnation, LockId, Marker, NodeId, Phase, Term, Unsynced};
 pub use node::{Action, Hindrance, Lineage, Node, Objection, Retirement, Settings, Stage, Standby};
 pub use policy::{Moment, POLICY, Policy};
-pub use report::{Leadership, Report, Stance};
+pub use report::{Leadership, OldJournal, Report, Stance};

@@ -1,7 +1,7 @@
 //! What the nodes tell each other. A heartbeat is one report, and its answer is another.
 
 use serde::{Deserialize, Serialize};
-use zf_log::{Epoch, JournalId};
+use zf_log::{Epoch, JournalId, Position};
 
 use crate::marker::{Incarnation, NodeId};
 
@@ -22,6 +22,7 @@ pub enum Stance {
         /// As an answer, this promises to wait a whole grace from now before replacing that leader.
         follows: Option<Leadership>,
         prefers_to_lead: bool,
+        old_journal: Option<OldJournal>,
     },
     Claiming,
     Opening,
@@ -29,6 +30,14 @@ pub enum Stance {
     /// A leader whose grant has long run out. It is no reason for the standby to hold back.
     Suspended,
     Leaving,
+}
+
+/// What an earlier incarnation has left on a node's disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OldJournal {
+    pub id: JournalId,
+    /// Where its part of the log ends. It matters only while the marker names the journal.
+    pub end: Position,
 }
 
 /// One incarnation's time as the leader.

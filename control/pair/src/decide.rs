@@ -29,7 +29,7 @@ pub(crate) async fn decide(shared: Arc<Shared>, object: MarkerObject, duties: mp
             Some(request @ (Action::Read | Action::Swap(_))) => drop(tokio::spawn(requests.clone().make(request))),
             Some(Action::BeginJournal(epoch)) => drop(tokio::spawn(shared.clone().begin_journal(epoch))),
             Some(Action::RelyOnJournals) => shared.rely_on_journals(),
-            Some(Action::Upload) => drop(tokio::spawn(shared.clone().upload_journaled())),
+            Some(Action::Upload) => drop(tokio::spawn(shared.clone().upload())),
             Some(Action::Retire(reason)) => shared.tell(|state, _| {
                 state.leading.iter().for_each(|leading| leading.log.gate().shut());
                 state.retirement = Some(reason);

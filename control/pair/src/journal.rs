@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use zf_ha::Marker;
-use zf_log::{Epoch, Log, Mirror};
+use zf_ha::{Marker, Settings};
+use zf_log::{Epoch, Log, MasterKey, Mirror};
 use zf_store::{JournalDir, StoreError};
 
 use crate::error::PairError;
@@ -48,11 +48,15 @@ impl Shared {
         tracing::info!("fsync now waits for both journals");
     }
 
-    pub async fn upload_journaled(self: Arc<Self>) {
-        let log = self.led_log().expect("it has relied on journals");
-        let journaled = log.end_reliance();
-        tracing::info!("fsync now waits for the bucket");
-        log.progress.until(|| log.gate().durable() >= journaled).await;
+    /// Returns when no answer rests any more on what has stopped being relied on.
+    pub async fn upload(self: Arc<Self>) {
+        let leading = self.look(|state, _| state.leading.as_ref().map(|it| (it.log.clone(), it.exposed)));
+        let (log, exposed) = leading.expect("it has been Connected");
+        if log.relies_on_journals() {
+            tracing::info!("fsync now waits for the bucket");
+        }
+        let end = log.end_reliance().max(exposed);
+        log.progress.until(|| log.gate().durable() >= end).await;
         self.tell(|state, _| state.node.uploaded());
     }
 
@@ -81,10 +85,7 @@ impl Shared {
         let (dir, master) = (self.journal_dir(), self.volume.master().clone());
         tracing::warn!("recovering from this node's journal; writes that were not synced may be lost");
         let read = spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic");
-        read.map(Arc::new).map_err(|error| {
-            tracing::error!("{}", zf_admin::causes(&error));
-            StoreError::BrokenTail
-        })
+        read.map(Arc::new)
     }
 
     pub fn journal_is_named(&self) -> bool {
@@ -100,6 +101,28 @@ impl Shared {
         let id = self.look(|state, _| state.node.journal()).expect("the claim rests on it");
         self.journal_dir().set_aside(id).map_or_else(Into::into, PairError::DamagedJournal)
     }
+}
+
+/// Finds where the old journal ends, if a claim could rest on it. One that cannot be read leaves that to the other node.
+pub(crate) fn measure_old_journal(
+    settings: &mut Settings,
+    dir: &JournalDir,
+    marker: &Marker,
+    master: &MasterKey,
+) -> Result<(), StoreError> {
+    let Some((old, term)) = settings.old_journal.as_mut().zip(marker.term.as_ref()) else { return Ok(()) };
+    if !term.journals.is_some_and(|named| named.contains(&old.id)) {
+        return Ok(());
+    }
+    match dir.recover(old.id, term.epoch, master) {
+        Ok(tail) => old.end = tail.progress().accepted,
+        Err(error) if settings.force_recovery => return Err(error),
+        Err(error) => {
+            tracing::error!("cannot use this node's old journal: {}", zf_admin::causes(&error));
+            settings.old_journal = None;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn complain(reason: &str) {

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::ready;
@@ -18,12 +17,13 @@ use zf_engine::ring::Ring;
 use zf_engine::{Engine, Pairing, Shipper, receive_log};
 use zf_fs::Cause;
 use zf_ha::{Action, Leadership, Lineage, Marker, Moment, Node, POLICY, Stage, Unsynced};
-use zf_log::Bell;
+use zf_log::{Bell, Position};
 use zf_store::{Fenced, Inheritance, Outside, StoreError, Unlocked, Volume};
 
 use crate::decide::decide;
 use crate::error::PairError;
 use crate::heartbeat::{introduce, keep_beating};
+use crate::journal::measure_old_journal;
 use crate::link::Linker;
 use crate::listener::{Receive, listen, listen_on};
 use crate::seat::Seat;
@@ -60,7 +60,6 @@ pub enum Exit {
 
 pub struct Pair {
     shared: Arc<Shared>,
-    dir: PathBuf,
     peer: Option<String>,
     lease: Handle,
     tasks: JoinSet<()>,
@@ -72,15 +71,18 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { settings, peer, wants_journal, journal_dir, dir, required_copies }: Seat,
+        Seat { mut settings, peer, wants_journal, journal_dir, dir, required_copies }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
         new_ring: impl Fn() -> std::io::Result<R> + Send + Sync + 'static,
     ) -> Result<Self, PairError> {
         // While failures are still reported, and not waited out.
-        volume.marker()?.read().await?;
+        let (marker, _) = volume.marker()?.read().await?;
         volume.wait_out_failures();
+        if let Some((dir, marker)) = journal_dir.as_ref().zip(marker) {
+            measure_old_journal(&mut settings, dir, &marker, volume.master())?;
+        }
 
         let ((switchovers_in, switchovers), (duties_in, duties)) = (mpsc::channel(1), mpsc::unbounded_channel());
         let shared = Arc::new(Shared {
@@ -93,6 +95,7 @@ impl Pair {
             bulk: Handle::current(),
             mirror_memory,
             required_copies,
+            dir,
             wants_journal,
             journal_dir: journal_dir.map(Arc::new),
             volume,
@@ -114,7 +117,7 @@ impl Pair {
             tasks.spawn_on(shared.clone().follow_journals(), &lease);
         }
         tasks.spawn_on(decide(shared.clone(), shared.volume.marker()?, duties_in), &lease);
-        Ok(Self { shared, dir, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
+        Ok(Self { shared, peer: peer.map(|(_, peer)| peer), lease, tasks, duties, switchovers, witness })
     }
 
     pub fn subject(&self) -> Arc<dyn Subject> {
@@ -207,12 +210,12 @@ impl Pair {
         let (shared, log) = (self.shared.clone(), volume.fs().log().clone());
         // This gives the gate its deadline, before any client can get to it.
         let followed = shared.tell(|state, _| {
-            state.leading = Some(Leading { log: log.clone(), indexed: volume.indexed() });
+            state.leading = Some(Leading { log: log.clone(), indexed: volume.indexed(), exposed: Position::default() });
             state.following.take()
         });
         if shared.required_copies > 1 {
             log.require_standby();
-            self.tasks.spawn(shared.clone().check_copies(log.clone(), self.dir.clone(), followed.is_some()));
+            self.tasks.spawn(shared.clone().check_copies(log.clone()));
         }
         let shipper = Arc::new(Shipper::new(log.clone(), shared.round_trips.clone()));
         let locks = followed.as_ref().map(|followed| followed.locks.clone()).unwrap_or_default();

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use zf_config::Replication;
 use zf_engine::{Endpoint, Listener};
-use zf_ha::{Identity, Incarnation, LockId, NodeId, Settings};
-use zf_log::JournalId;
+use zf_ha::{Identity, Incarnation, LockId, NodeId, OldJournal, Settings};
+use zf_log::{JournalId, Position};
 use zf_store::{JournalDir, Outside, StoreError};
 
 use crate::error::PairError;
@@ -41,7 +41,8 @@ impl Seat {
             prefers_to_lead: config.role == zf_config::Role::Leader,
             force_recovery: config.force_recovery,
             writes_journal: journal_dir.is_some() && config.link.is_some(),
-            old_journal: old_journal.flatten(),
+            old_journal: old_journal.flatten().map(|id| OldJournal { id, end: Position::default() }),
+            requires_standby: config.required_copies > 1,
         };
         let bind = |link: &zf_config::PeerLink| {
             Listener::bind(Endpoint::Tcp(link.listen)).map(|port| (port, link.peer.clone()))
@@ -62,14 +63,15 @@ impl Seat {
     }
 }
 
-/// A disk that has failed is no reason to stay down: the marker says whether this node needs its journal.
+/// A disk that has failed is no reason to stay down: the marker says whether this node needs its journal. A forced recovery does not
+/// ask the marker, and would give up a journal that may be whole.
 fn open_journal(
     config: &Replication,
     outside: &Outside,
 ) -> Result<Option<(JournalDir, Option<JournalId>)>, StoreError> {
     let Some(journal) = &config.journal else { return Ok(None) };
     match JournalDir::open(&journal.dir, journal.size_mib, outside).and_then(|dir| dir.held().map(|held| (dir, held))) {
-        Err(error @ StoreError::Io { .. }) => {
+        Err(error @ StoreError::Io { .. }) if !config.force_recovery => {
             complain(&zf_admin::causes(&error));
             Ok(None)
         }

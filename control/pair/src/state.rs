@@ -1,5 +1,6 @@
 //! The state machine behind a lock, and all that has to change in the same step as it does.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
     pub bulk: Handle,
     pub mirror_memory: usize,
     pub required_copies: u8,
+    /// The node's own, which has the single-copy decision.
+    pub dir: PathBuf,
     pub wants_journal: bool,
     /// `None` also if it cannot be used.
     pub journal_dir: Option<Arc<JournalDir>>,
@@ -74,6 +77,8 @@ pub(crate) struct Followed {
 pub(crate) struct Leading {
     pub log: Arc<Log>,
     pub indexed: watch::Receiver<Position>,
+    /// The end of what was acknowledged on the word of a standby that no longer counts as a required copy.
+    pub exposed: Position,
 }
 
 impl State {
@@ -106,7 +111,7 @@ impl State {
     }
 
     pub fn beat(&self, now: Moment) -> Beat {
-        let watermarks = |Leading { log, indexed }: &Leading| Watermarks {
+        let watermarks = |Leading { log, indexed, .. }: &Leading| Watermarks {
             head: log.head(),
             durable: log.gate().durable(),
             indexed: *indexed.borrow(),
@@ -160,7 +165,7 @@ impl Shared {
         let mut state = self.state.lock();
         let now = self.now();
         let result = event(&mut state, now);
-        set_gate(&state, now);
+        set_gate(&mut state, now);
         self.set_mirror(&mut state);
         result
     }
@@ -201,6 +206,7 @@ impl Shared {
                     watermarks: None,
                 });
                 tracing::info!("following the leader of epoch {}", leadership.epoch);
+                self.spend_decision();
             }
             (None, Some(following)) => {
                 following.mirror.new_feed();
@@ -211,8 +217,9 @@ impl Shared {
     }
 }
 
-fn set_gate(State { node, leading, .. }: &State, now: Moment) {
-    let Some(Leading { log, .. }) = leading else { return };
+fn set_gate(State { node, leading, .. }: &mut State, now: Moment) {
+    let Some(Leading { log, exposed, .. }) = leading else { return };
+    *exposed = log.rely_on_standby(node.relies_on_standby()).unwrap_or(*exposed);
     let authority = node.authority().filter(|_| !node.is_suspended(now));
     log.set_authority(authority.map_or(Authority::Suspended, |until| Authority::Until(until.0)));
     if node.stage() == Stage::Leading && node.is_solo() && log.gate().awaits_standby() {

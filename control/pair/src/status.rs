@@ -74,7 +74,7 @@ fn role_of(stance: Stance) -> Role {
 
 fn positions(state: &State) -> Positions {
     match (&state.leading, &state.following) {
-        (Some(Leading { log, indexed }), _) => Positions {
+        (Some(Leading { log, indexed, .. }), _) => Positions {
             head: Some(log.head().0),
             accepted: log.gate().awaits_standby().then(|| log.gate().accepted().0),
             applied: None,

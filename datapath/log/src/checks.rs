@@ -22,7 +22,14 @@ pub struct CheckNo(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Check {
     number: CheckNo,
-    through: Position,
+    reach: Reach,
+}
+
+/// The records that a check speaks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Reach {
+    pub if_enough: Position,
+    pub if_short: Position,
 }
 
 /// How a check has ended.
@@ -137,23 +144,24 @@ impl Checks {
         assert!(self.checker.set(waker).is_ok(), "a log has one checker");
     }
 
-    /// Whoever asks from here on gets another check, so `durable` is read last.
-    pub fn begin(&self, durable: impl FnOnce() -> Position) -> Check {
+    /// Whoever asks from here on gets another check, so `reach` is read last.
+    pub fn begin(&self, reach: impl FnOnce() -> Reach) -> Check {
         self.is_due.swap(false, SeqCst);
         let number = CheckNo(self.begun.fetch_add(1, SeqCst) + 1);
-        Check { number, through: durable() }
+        Check { number, reach: reach() }
     }
 
     pub fn end(&self, check: Check, finding: Finding) {
+        let through = if finding == Finding::Short { check.reach.if_short } else { check.reach.if_enough };
         if finding != Finding::Short {
-            self.confirmed.fetch_max(check.through.0, SeqCst);
+            self.confirmed.fetch_max(through.0, SeqCst);
         }
         let writable_until = match finding {
             Finding::Enough { trusted_until } => (trusted_until.as_nanos() as u64).max(REFUSING + 1),
             Finding::EnoughEarlier | Finding::Short => REFUSING,
         };
         self.writable_until.store(writable_until, SeqCst);
-        self.checked.fetch_max(check.through.0, SeqCst);
+        self.checked.fetch_max(through.0, SeqCst);
         self.ended.fetch_max(check.number.0, SeqCst);
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::bell::Bell;
-use crate::checks::{CheckNo, Checks, Leave};
+use crate::checks::{CheckNo, Checks, Leave, Reach};
 use crate::position::Position;
 
 /// The deadline of a node that has no peer to lose its authority to.
@@ -66,6 +66,8 @@ pub struct Gate {
     journaled: AtomicU64,
     accepted: AtomicU64,
     awaits_standby: AtomicBool,
+    /// Whether the standby would take over with what it has accepted.
+    relies_on_standby: AtomicBool,
     commit: Commit,
     /// Whether checks of the copies decide what may begin.
     is_checked: AtomicBool,
@@ -83,6 +85,7 @@ impl Gate {
             journaled: AtomicU64::new(0),
             accepted: AtomicU64::new(0),
             awaits_standby: AtomicBool::new(false),
+            relies_on_standby: AtomicBool::new(false),
             commit,
             is_checked: AtomicBool::new(commit == Commit::Checked),
             checks: Checks::new(durable),
@@ -150,16 +153,15 @@ impl Gate {
     /// In a pair, the standby's answer or the bucket's is the proof of a second copy, and no check is needed.
     #[inline]
     fn has_left_this_node(&self, position: Position) -> bool {
-        self.commit == Commit::Logged && position <= self.accepted().max(self.durable())
+        // In this order, so that whoever ends the reliance and then reads `accepted` knows of all that has rested on it.
+        let is_on_standby = || position.0 <= self.accepted.load(Ordering::SeqCst) && self.relies_on_standby();
+        self.commit == Commit::Logged && (is_on_standby() || position <= self.durable())
     }
 
-    /// The records that a check which begins now speaks for. While a standby is awaited, only its answer does.
-    pub(crate) fn checkable(&self, head: Position) -> Position {
-        match self.commit {
-            Commit::Checked => self.durable(),
-            _ if self.awaits_standby() => Position::default(),
-            _ => head,
-        }
+    /// Of a check that begins now. While a standby is awaited, only its answer confirms anything.
+    pub(crate) fn reach(&self, head: Position) -> Reach {
+        let through = if self.commit == Commit::Checked { self.durable() } else { head };
+        Reach { if_enough: if self.awaits_standby() { Position::default() } else { through }, if_short: through }
     }
 
     /// Whether the records up to `position` have every copy that is awaited.
@@ -205,6 +207,11 @@ impl Gate {
         self.awaits_standby.load(Ordering::Acquire)
     }
 
+    #[inline]
+    pub(crate) fn relies_on_standby(&self) -> bool {
+        self.relies_on_standby.load(Ordering::SeqCst)
+    }
+
     /// For a writer that has been replaced: no reply leaves any more.
     pub fn shut(&self) {
         self.is_shut.store(true, Ordering::Release);
@@ -237,6 +244,12 @@ impl Gate {
 
     pub(crate) fn set_awaits_standby(&self, awaits: bool) {
         self.awaits_standby.store(awaits, Ordering::Release);
+    }
+
+    /// If that is a change, returns what the standby has accepted.
+    pub(crate) fn set_relies_on_standby(&self, relies: bool) -> Option<Position> {
+        let has_changed = self.relies_on_standby.swap(relies, Ordering::SeqCst) != relies;
+        has_changed.then(|| Position(self.accepted.load(Ordering::SeqCst)))
     }
 
     /// Returns whether that is a change.

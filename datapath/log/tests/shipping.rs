@@ -231,3 +231,21 @@ fn a_mirror_is_bounded_but_is_never_filled_by_what_is_durable() {
     };
     assert_eq!((accepted_segments(true), accepted_segments(false)), (100, 17));
 }
+
+#[test]
+fn a_standby_is_a_required_copy_only_while_it_is_relied_on() {
+    let mut pair = Pair::new();
+    pair.log.require_standby();
+    pair.log.await_standby();
+    let end = pair.append(1);
+    let (log, need) = (&pair.log, pair.log.gate().need(zf_log::Claim::Done, end));
+    log.standby_accepted(end);
+    assert!(!log.gate().admits(need));
+    assert_eq!(log.rely_on_standby(true), None);
+    assert!(log.gate().admits(need) && log.next_batch().is_none());
+
+    assert_eq!(log.rely_on_standby(false), Some(end));
+    assert!(!log.gate().admits(need));
+    log.batch_stored(log.next_batch().expect("the bucket has been asked").start);
+    assert!(log.gate().admits(need));
+}

@@ -3,7 +3,7 @@
 //! Both ways the marker is the more cautious of the two. It names the standby only after the gate waits for that
 //! standby and it has everything earlier. The gate stops waiting only after the marker has stopped naming it for good.
 //! It is the other way round with journals: the gate relies on them only after they are named, and the names go only after
-//! the bucket has all that rested on them.
+//! the bucket has all that rested on them. A standby that counts as a required copy is relied on in that way too.
 
 use zf_log::{Epoch, JournalId};
 
@@ -24,13 +24,13 @@ pub(super) struct Leader {
     reliance: Reliance,
 }
 
-/// Whether fsyncs rest on the journals that the marker names. Unless none does, the marker stays as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Reliance {
-    None,
-    Current,
-    /// Earlier ones do, until the upload has ended.
-    Ending,
+/// What answers rest on besides the bucket. The marker must go on naming that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Reliance {
+    on_journals: bool,
+    on_standby: bool,
+    /// Earlier answers rest on what is no longer relied on, until the upload has ended.
+    is_ending: bool,
 }
 
 /// How far the link to the standby has come.
@@ -54,7 +54,7 @@ enum Service {
 
 impl Leader {
     pub fn new(epoch: Epoch) -> Self {
-        let (standby, service, reliance) = (Standby::Absent, Service::NotBegun, Reliance::None);
+        let (standby, service, reliance) = (Standby::Absent, Service::NotBegun, Reliance::default());
         Self { epoch, lease: Lease::default(), standby, named: None, service, reliance }
     }
 
@@ -97,19 +97,31 @@ impl Leader {
     fn adjust_reliance(&mut self, cx: &Context) -> Option<Action> {
         let are_named =
             self.journals(cx).is_some_and(|journals| cx.view.marker().and_then(Marker::journals) == Some(journals));
-        let (reliance, action) = match (self.reliance, are_named) {
-            _ if self.has_resigned() => return None,
-            (Reliance::None, true) if self.is_connected(cx) => (Reliance::Current, Action::RelyOnJournals),
-            (Reliance::Current, false) => (Reliance::Ending, Action::Upload),
-            _ => return None,
-        };
-        self.reliance = reliance;
-        Some(action)
+        let (Reliance { on_journals, on_standby, is_ending }, is_covered) = (self.reliance, self.is_covered());
+        if self.has_resigned() {
+            return None;
+        }
+        if !is_ending && ((on_journals && !are_named) || (on_standby && !is_covered)) {
+            self.reliance = Reliance { on_journals: false, on_standby: on_standby && is_covered, is_ending: true };
+            return Some(Action::Upload);
+        }
+        if self.is_connected(cx) {
+            self.reliance =
+                Reliance { on_journals: are_named && !is_ending, on_standby: cx.settings.requires_standby, is_ending };
+        }
+        (self.reliance.on_journals && !on_journals).then_some(Action::RelyOnJournals)
+    }
+
+    fn is_covered(&self) -> bool {
+        matches!(self.standby, Standby::Covering(_))
+    }
+
+    pub fn relies_on_standby(&self) -> bool {
+        self.reliance.on_standby && self.is_covered()
     }
 
     pub fn uploaded(&mut self) {
-        assert_eq!(self.reliance, Reliance::Ending);
-        self.reliance = Reliance::None;
+        assert!(std::mem::take(&mut self.reliance.is_ending), "no upload was asked for");
     }
 
     /// The marker as it should be, if it is not certain to stay so.
@@ -118,7 +130,7 @@ impl Leader {
             // The standby may be taking over.
             (Service::Resigned, _) => return None,
             (Service::AllStored, _) => (Phase::Stopped, Unsynced::Nowhere),
-            _ if self.reliance != Reliance::None => return None,
+            _ if self.reliance.on_journals || self.reliance.is_ending => return None,
             (_, Standby::Covering(standby)) => (Phase::Active, Unsynced::AlsoOn(standby)),
             (_, Standby::Joining(_) | Standby::Absent) => (Phase::Active, Unsynced::OnLeader),
         };

@@ -18,7 +18,7 @@ pub use self::waiting::Hindrance;
 use self::waiting::Waiting;
 use crate::marker::{Identity, Incarnation, Marker, NodeId, Unsynced};
 use crate::policy::{Moment, Policy};
-use crate::report::{Leadership, Report, Stance};
+use crate::report::{Leadership, OldJournal, Report, Stance};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
@@ -34,8 +34,9 @@ pub struct Settings {
     /// The operator vouches that no better candidate exists.
     pub force_recovery: bool,
     pub writes_journal: bool,
-    /// What an earlier incarnation has left on this node's disk.
-    pub old_journal: Option<JournalId>,
+    pub old_journal: Option<OldJournal>,
+    /// What is acknowledged must never come to have only the leader's copy.
+    pub requires_standby: bool,
 }
 
 /// What every role works with.
@@ -76,7 +77,8 @@ pub enum Action {
     BeginJournal(Epoch),
     /// Answer fsyncs once both journals have their records.
     RelyOnJournals,
-    /// Stop doing so, and store in the bucket all that was answered so: [`Node::uploaded`].
+    /// Stop doing so, and store in the bucket all that was answered so, or while [`Node::relies_on_standby`] held:
+    /// [`Node::uploaded`].
     Upload,
     /// End the process.
     Retire(Retirement),
@@ -136,7 +138,7 @@ pub enum Stage {
 
 impl Node {
     pub fn new(settings: Settings, policy: &'static Policy, now: Moment) -> Self {
-        let journal = OwnJournal::new(settings.old_journal, settings.writes_journal);
+        let journal = OwnJournal::new(settings.old_journal.map(|old| old.id), settings.writes_journal);
         Self {
             cx: Context { settings, policy, view: View::default(), journal, peer: None },
             role: Role::Waiting(Waiting::new(now)),
@@ -199,9 +201,13 @@ impl Node {
 
     /// What to send as a heartbeat, or as the answer to one that [`Node::heard`] has just been told of.
     pub fn report(&self, now: Moment) -> Report {
-        let Settings { me, prefers_to_lead, .. } = &self.cx.settings;
+        let Settings { me, prefers_to_lead, old_journal, .. } = &self.cx.settings;
         let stance = match self.stage() {
-            Stage::Waiting => Stance::Waiting { follows: self.follows(), prefers_to_lead: *prefers_to_lead },
+            Stage::Waiting => Stance::Waiting {
+                follows: self.follows(),
+                prefers_to_lead: *prefers_to_lead,
+                old_journal: *old_journal,
+            },
             Stage::Claiming { .. } => Stance::Claiming,
             Stage::Opening => Stance::Opening,
             Stage::Leading if self.is_suspended(now) => Stance::Suspended,
@@ -322,6 +328,11 @@ impl Node {
     /// Whether the standby has everything, and may take over.
     pub fn is_connected(&self) -> bool {
         self.leader().is_some_and(|leader| leader.is_connected(&self.cx))
+    }
+
+    /// Whether what the standby accepts counts as a second copy, where one is required.
+    pub fn relies_on_standby(&self) -> bool {
+        self.leader().is_some_and(Leader::relies_on_standby)
     }
 
     /// The incarnation that the log may be shipped to now, and whose acceptance of it may then open the gate.

@@ -135,6 +135,16 @@ fn entering_solo_before_the_upload_loses_an_fsync() {
 }
 
 #[test]
+fn any_two_events_befall_a_pair_that_requires_its_standby() {
+    let faults = [Crash(Exit::Reboot), Restart(Exit::Unwitnessed), Pause, Detach, FailRequest, FailJournal, Resign];
+    journaled(Setup { requires_standby: true, ..Setup::default() })
+        .then(0, &[A, B], &faults)
+        .then(2, &[A, B], &[&faults, REPAIRS].concat())
+        .reaching(&[JournaledFsync, InheritedTail, CleanStop])
+        .verify();
+}
+
+#[test]
 fn a_journal_on_one_node_alone_is_never_relied_on() {
     for journals in [[true, false], [false, true]] {
         let mut world = connected(Setup { journals, ..Setup::default() });

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use zf_ha::{Action, Identity, Incarnation, Leadership, LockId, Marker, Node, NodeId, Settings, Standby};
-use zf_log::Epoch;
+use zf_ha::{Action, Identity, Incarnation, Leadership, LockId, Marker, Node, NodeId, OldJournal, Settings, Standby};
+use zf_log::{Epoch, Position};
 
 use crate::bucket::Request;
 use crate::journal::Journaling;
@@ -69,9 +69,16 @@ impl World {
         let lock = LockId { boot: host.boots.into(), device: 1, inode: 1 };
         let me = Identity { node: NodeId(["a", "b"][side].into()), incarnation, lock };
         let (has_dir, prefers_to_lead) = (self.setup.journals[side], self.setup.prefers_to_lead[side]);
-        let old_journal = host.journal.filter(|_| has_dir).map(|disk| disk.id);
-        let settings =
-            Settings { me, prefers_to_lead, force_recovery, writes_journal: has_dir && !force_recovery, old_journal };
+        let old_journal =
+            host.journal.filter(|_| has_dir).map(|disk| OldJournal { id: disk.id, end: Position(disk.writes.into()) });
+        let settings = Settings {
+            me,
+            prefers_to_lead,
+            force_recovery,
+            writes_journal: has_dir && !force_recovery,
+            old_journal,
+            requires_standby: self.setup.requires_standby,
+        };
         host.process = Some(Process {
             node: Node::new(settings, self.setup.policy, now),
             incarnation,

@@ -45,6 +45,7 @@ pub struct Setup {
     pub relabels_proofs: bool,
     /// Whether each node is started with a `journal_dir`.
     pub journals: [bool; 2],
+    pub requires_standby: bool,
     /// Sabotage: the leader reports an upload that it has not made, and so enters Solo before it.
     pub skips_upload: bool,
 }
@@ -52,8 +53,17 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         let tick = Duration::from_millis(500);
-        let (slow, relabels_proofs, journals, skips_upload) = Default::default();
-        Self { policy: &POLICY, tick, slow, prefers_to_lead: [true, false], relabels_proofs, journals, skips_upload }
+        let (slow, relabels_proofs, journals, requires_standby, skips_upload) = Default::default();
+        Self {
+            policy: &POLICY,
+            tick,
+            slow,
+            prefers_to_lead: [true, false],
+            relabels_proofs,
+            journals,
+            requires_standby,
+            skips_upload,
+        }
     }
 }
 

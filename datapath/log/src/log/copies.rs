@@ -27,7 +27,7 @@ impl Log {
 
     /// Call this first, and count the copies afterwards. One check serves all that is durable now.
     pub fn begin_check(&self) -> Check {
-        self.checks().begin(|| self.gate.checkable(self.head()))
+        self.checks().begin(|| self.gate.reach(self.head()))
     }
 
     pub fn end_check(&self, check: Check, finding: Finding) {

@@ -74,7 +74,7 @@ impl Log {
         self.state.lock().syncs += 1;
     }
 
-    fn hasten(&self, position: Position) {
+    pub(super) fn hasten(&self, position: Position) {
         // Beyond the newest record, a batch without any would be due.
         let position = position.min(self.head());
         if position > self.gate.durable() {

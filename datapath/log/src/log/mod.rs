@@ -243,7 +243,7 @@ impl Log {
             Need::Committed(position) | Need::Synced(position) => self.want_synced(position),
             Need::Durable(position) => self.want_durable(position),
             Need::Confirmed { .. } if self.gate.commit() == Commit::Logged => {
-                self.gate.checks().filter(|_| !self.gate.awaits_standby()).into_iter().for_each(Checks::ask);
+                self.gate.checks().filter(|_| !self.gate.relies_on_standby()).into_iter().for_each(Checks::ask);
             }
             Need::Confirmed { position, .. } => {
                 self.want_durable(position);

@@ -41,6 +41,15 @@ impl Log {
         self.head()
     }
 
+    /// Says whether the standby counts as a required copy. When it stops counting, the bucket is asked to take its place, and
+    /// this returns up to where.
+    pub fn rely_on_standby(&self, relies: bool) -> Option<Position> {
+        let accepted = self.gate.set_relies_on_standby(relies)?.min(self.head());
+        self.gate.checks().into_iter().for_each(Checks::ask);
+        self.progress.ring();
+        (!relies).then_some(accepted).inspect(|accepted| self.hasten(*accepted))
+    }
+
     pub fn go_solo(&self) {
         self.gate.set_awaits_standby(false);
         self.gate.checks().into_iter().for_each(Checks::ask);
