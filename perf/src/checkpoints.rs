@@ -12,6 +12,7 @@ use zf_wire::Dialect;
 use crate::DEFAULT_MSIZE;
 use crate::client::{Client, Endpoint, Lane, ROOT};
 use crate::daemon::{await_ready, free_address};
+use crate::meter::Process;
 use crate::pattern::{Name, Pattern};
 use crate::server::{Cache, Instance, Launch, Server, Source};
 use crate::table::{Column, Figure, Table, Target};
@@ -21,6 +22,8 @@ const FILE_BYTES: u64 = 256;
 /// Each checkpoint follows this many new files.
 const CHANGES: u64 = 100;
 const ROUNDS: u64 = 15;
+/// Longer than the index keeps superseded files.
+const REST: Duration = Duration::from_secs(16);
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -57,6 +60,7 @@ fn trial(instance: &mut Instance, files: u64, copy: &TempDir, column: &mut Colum
     };
     tree.add(files)?;
     column.push(Figure::cost("ms for a checkpoint right after filling it", time(&["checkpoint", "create", "filled"])?));
+    await_rest(node.daemon.process())?;
     let mut times = Vec::new();
     for round in 0..ROUNDS {
         tree.add(CHANGES)?;
@@ -81,6 +85,17 @@ fn trial(instance: &mut Instance, files: u64, copy: &TempDir, column: &mut Colum
     column.push(Figure::cost("ms to restore the first checkpoint", began.elapsed().as_secs_f64() * 1e3));
     owned.start_again(Cache::Kept)?;
     tree.verify(files)
+}
+
+/// The filling is followed by compaction and collection, which would compete for the cores.
+fn await_rest(server: Process) -> Result<()> {
+    loop {
+        let before = server.cpu_time()?;
+        sleep(REST);
+        if server.cpu_time()? - before < REST / 50 {
+            return Ok(());
+        }
+    }
 }
 
 fn spread(name: &str, mut times: Vec<f64>) -> Figure {

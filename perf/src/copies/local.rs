@@ -18,7 +18,7 @@ pub fn read_state(resource: &str, stopwatch: &Stopwatch) -> Result<Outcome> {
     let mut reader = Reader::new(resource);
     // A `ReadError` spells out its own causes, which `anyhow` would repeat.
     let mut read = || reader.read().map_err(|error| anyhow::anyhow!("{error}"));
-    let (state, device) = (read()?, stopwatch.device);
+    let (state, device) = (read()?, stopwatch.device.expect("it runs on the Primary"));
     ensure!(state.role == Role::Primary, "this node is {} for {resource}, not Primary", state.role);
     let volume = state.volume_on(device).with_context(|| format!("--dir is on {device}, not on {resource}"))?;
     ensure!(volume.copies() >= 2, "{resource} has {} of the two copies that a write needs", volume.copies());

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use zf_drbd::Device;
 
 use self::report::Rounds;
 use self::stopwatch::{Outcome, Stopwatch};
@@ -50,6 +51,24 @@ impl Scenario {
 
 #[derive(clap::Args)]
 pub struct Settings {
+    #[command(flatten)]
+    primary: Option<Primary>,
+    /// Instead, run the checked scenarios against a cluster that is serving at this HOST:PORT
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "Primary", required_unless_present = "Primary")]
+    server: Option<String>,
+    /// Scenarios to run, separated by commas [default: all]
+    #[arg(short, long, value_delimiter = ',')]
+    scenarios: Vec<Scenario>,
+    /// Seconds in each measurement
+    #[arg(short, long, default_value = "2", value_parser = seconds)]
+    duration: Duration,
+    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// The node that we run on.
+#[derive(clap::Args)]
+struct Primary {
     /// Start this zerofs-fast binary
     #[arg(long, value_name = "PATH")]
     ours: PathBuf,
@@ -65,22 +84,16 @@ pub struct Settings {
     /// Reach the server by Unix socket, not TCP
     #[arg(long)]
     unix: bool,
-    /// Scenarios to run, separated by commas [default: all]
-    #[arg(short, long, value_delimiter = ',')]
-    scenarios: Vec<Scenario>,
-    /// Seconds in each measurement
-    #[arg(short, long, default_value = "2", value_parser = seconds)]
-    duration: Duration,
-    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
 }
 
 impl Settings {
     pub fn run(&self) -> Result<()> {
-        zf_drbd::check_name(&self.resource)?;
-        fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
-        let stopwatch = Stopwatch::new(&self.dir, self.duration)?;
-        let chosen = or_all(&self.scenarios);
+        let stopwatch =
+            Stopwatch { device: self.primary.as_ref().map(Primary::prepare).transpose()?, duration: self.duration };
+        let chosen = match (&self.primary, &self.scenarios[..]) {
+            (None, []) => &[Scenario::Checked, Scenario::CheckedDepth64, Scenario::CheckedConns64],
+            (_, chosen) => or_all(chosen),
+        };
         let mut order: Vec<_> = Scenario::value_variants().iter().copied().filter(|one| chosen.contains(one)).collect();
         let mut rounds = Rounds::default();
         for round in 1..=self.rounds {
@@ -101,11 +114,16 @@ impl Settings {
 
     /// Only `unchecked` and `checked` come `together`. The others come alone.
     fn measure(&self, together: &[Scenario], stopwatch: &Stopwatch) -> Result<Vec<Outcome>> {
-        let servers = together.iter().map(|&scenario| self.server(scenario)).collect::<Result<Vec<_>>>()?;
-        let served = |connections, depth| served::write(&servers, connections, depth, stopwatch);
-        let naive = |writers| Ok(vec![local::write_naively(&self.dir, &self.resource, writers, stopwatch)?]);
+        let served = |connections, depth| {
+            let servers = together.iter().map(|&scenario| self.server(scenario)).collect::<Result<Vec<_>>>()?;
+            served::write(&servers, connections, depth, stopwatch)
+        };
+        let naive = |writers| {
+            let Primary { dir, resource, .. } = self.primary()?;
+            Ok(vec![local::write_naively(dir, resource, writers, stopwatch)?])
+        };
         match together[0] {
-            Scenario::Reading => Ok(vec![local::read_state(&self.resource, stopwatch)?]),
+            Scenario::Reading => Ok(vec![local::read_state(&self.primary()?.resource, stopwatch)?]),
             Scenario::Unchecked | Scenario::Checked => served(1, 1),
             Scenario::CheckedDepth64 => served(1, MANY_WRITERS),
             Scenario::CheckedConns64 => served(MANY_WRITERS, 1),
@@ -114,14 +132,35 @@ impl Settings {
         }
     }
 
+    fn primary(&self) -> Result<&Primary> {
+        self.primary.as_ref().context("this runs only on the Primary, with --ours")
+    }
+
+    fn server(&self, scenario: Scenario) -> Result<Server> {
+        let source = match self.server.as_deref().filter(|_| scenario != Scenario::Unchecked) {
+            Some(address) => Source::Running { address: address.into(), aname: String::new(), process: None },
+            None => Source::Launched(self.primary()?.launch(scenario)?),
+        };
+        Ok(Server { name: option_name(&scenario), source })
+    }
+}
+
+impl Primary {
+    /// Returns the device under the scratch directory.
+    fn prepare(&self) -> Result<Device> {
+        zf_drbd::check_name(&self.resource)?;
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
+        Device::holding(&self.dir).with_context(|| format!("cannot examine {}", self.dir.display()))
+    }
+
     fn cluster_section(&self) -> Result<String> {
         let socket = self.status_socket.as_ref().map(std::path::absolute).transpose()?;
         let socket = socket.map(|path| format!("status_socket = {path:?}\n")).unwrap_or_default();
         Ok(format!("[cluster]\nprofile = \"ha-3\"\nresource = {:?}\n{socket}", self.resource))
     }
 
-    fn server(&self, scenario: Scenario) -> Result<Server> {
-        let launch = Launch {
+    fn launch(&self, scenario: Scenario) -> Result<Launch> {
+        Ok(Launch {
             program: self.ours.clone(),
             flavor: Flavor::Zerofs { memory_size_gb: MEMORY_SIZE_GB },
             scratch: self.dir.clone(),
@@ -130,7 +169,6 @@ impl Settings {
             store: None,
             journals: false,
             more_config: if scenario == Scenario::Unchecked { String::new() } else { self.cluster_section()? },
-        };
-        Ok(Server { name: option_name(&scenario), source: Source::Launched(launch) })
+        })
     }
 }

@@ -8,7 +8,7 @@ use zf_wire::Dialect;
 use super::WARM_UP_BLOCKS;
 use super::stopwatch::{Laps, Outcome, Stopwatch};
 use crate::DEFAULT_MSIZE;
-use crate::client::{Client, Counters, Endpoint, Lane, ROOT};
+use crate::client::{Client, Counters, Endpoint, Lane, ROOT, Removal};
 use crate::pattern::{BLOCK, Name, Pattern};
 use crate::server::Server;
 
@@ -34,6 +34,8 @@ fn with_all<T>(servers: &[Server], started: &[Endpoint], work: &dyn Fn(&[Endpoin
 struct Writers {
     client: Client,
     depth: usize,
+    /// Random, since a server that we have not started has other files.
+    first_name: u64,
     contents: Pattern,
     /// By writer.
     blocks: Counters,
@@ -42,9 +44,15 @@ struct Writers {
 impl Writers {
     fn start(endpoint: &Endpoint, connections: usize, depth: usize) -> Result<Self> {
         let (contents, blocks) = (Pattern::new(fastrand::u64(..)), Counters::new(connections * depth));
-        let writers = Self { client: Client::connect(endpoint, connections)?, depth, contents, blocks };
+        let writers = Self {
+            client: Client::connect(endpoint, connections)?,
+            depth,
+            first_name: fastrand::u32(..).into(),
+            contents,
+            blocks,
+        };
         writers.client.run(depth, async |lane| {
-            lane.create(lane.walk(ROOT, &[]).await?, &Name::new(writers.number(lane) as u64)).await?;
+            lane.create(lane.walk(ROOT, &[]).await?, &writers.name(lane)).await?;
             for _ in 0..WARM_UP_BLOCKS {
                 writers.append(lane).await?;
             }
@@ -69,7 +77,8 @@ impl Writers {
         self.client.run(self.depth, async |lane| {
             let len = self.blocks.get(self.number(lane)) * BLOCK;
             lane.verify_size(lane.fid(), len).await?;
-            lane.read(lane.fid(), self.pattern(lane), 0, len).await
+            lane.read(lane.fid(), self.pattern(lane), 0, len).await?;
+            lane.unlink(Removal::Unlinkat, ROOT, &self.name(lane)).await
         })
     }
 
@@ -80,6 +89,10 @@ impl Writers {
 
     fn number(&self, lane: Lane<'_>) -> usize {
         lane.connection * self.depth + lane.index
+    }
+
+    fn name(&self, lane: Lane<'_>) -> Name {
+        Name::new(self.first_name + self.number(lane) as u64)
     }
 
     fn pattern(&self, lane: Lane<'_>) -> Pattern {

@@ -1,10 +1,9 @@
 //! Times operations that may run on many threads, and counts what they ask of the disk.
 
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 use zf_drbd::Device;
 
@@ -12,9 +11,9 @@ use zf_drbd::Device;
 const TURN: Duration = Duration::from_millis(20);
 
 pub struct Stopwatch {
-    /// The device under the scratch directory.
-    pub device: Device,
-    duration: Duration,
+    /// The device under the scratch directory, if that is on this host.
+    pub device: Option<Device>,
+    pub duration: Duration,
 }
 
 pub struct Outcome {
@@ -40,11 +39,6 @@ pub struct Laps {
 }
 
 impl Stopwatch {
-    pub fn new(dir: &Path, duration: Duration) -> Result<Self> {
-        let device = Device::holding(dir).with_context(|| format!("cannot examine {}", dir.display()))?;
-        Ok(Self { device, duration })
-    }
-
     /// Each worker in `work` repeats its operation for as long as [`Laps::record`] says.
     pub fn time(&self, mut work: impl FnMut(&Laps) -> Result<()>) -> Result<Outcome> {
         Ok(self.time_sides(1, |_, laps| work(laps))?.remove(0))
@@ -75,7 +69,7 @@ impl Stopwatch {
 
     fn device_writes(&self) -> Option<f64> {
         const WRITES_COMPLETED: usize = 4;
-        let Device { major, minor } = self.device;
+        let Device { major, minor } = self.device?;
         let stat = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
         stat.split_whitespace().nth(WRITES_COMPLETED)?.parse().ok()
     }
