@@ -34,7 +34,7 @@ Before=pacemaker.service
 StartLimitIntervalSec=0
 
 [Service]
-Type=exec
+Type=notify
 ExecStart={binary} run --config {config}
 EnvironmentFile=-{mount}/zerofs.env
 WorkingDirectory={mount}
@@ -44,6 +44,7 @@ User={uid}
 Group={gid}
 LimitNOFILE=65536
 LimitMEMLOCK=64M
+TimeoutStartSec={start}
 TimeoutStopSec={stop}
 NoNewPrivileges=yes
 # Nothing here gives it a mount namespace, whose copy of the volume's mount could keep DRBD from being demoted.
@@ -57,6 +58,7 @@ SystemCallArchitectures=native
 ",
         binary = binary.display(),
         config = config.display(),
+        start = START_LIMIT.as_secs(),
         stop = STOP_LIMIT.as_secs(),
     )
 }
@@ -84,7 +86,8 @@ pub fn stop() -> anyhow::Result<()> {
 
 /// Returns once the server is ready, with the rule on.
 pub fn restart(installation: &Installation) -> anyhow::Result<()> {
-    run!("systemctl", "restart", UNIT)?;
+    run!("systemctl", "restart", UNIT)
+        .with_context(|| format!("the server does not start; see `journalctl -u {UNIT}`"))?;
     wait_until("the server is ready", START_LIMIT, || {
         let health = health(installation).ok().filter(|health| health.ready);
         ensure!(is_running(), "the server has ended; see `journalctl -u {UNIT}`");
