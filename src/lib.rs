@@ -12,6 +12,7 @@ mod mount;
 mod offline;
 mod pair;
 mod read_only;
+mod ring;
 mod run;
 mod server;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sd_notify::NotifyState;
 use zf_config::Config;
-use zf_engine::ring::CompioRing;
+use zf_engine::ring::Driver;
 use zf_engine::{Engine, Listener, Pairing};
 use zf_fs::Cause;
 use zf_pair::{Exit, Host, Pair, PairOptions, Seat, Socket};
@@ -19,6 +19,7 @@ use crate::server::{Threads, place, served, start_engine, system, unlock};
 /// `announce` is called if the node comes to serve.
 pub(crate) async fn run_node(
     config: &Config,
+    driver: Driver,
     seat: Seat,
     listeners: &[Listener],
     admin: &Arc<Admin>,
@@ -34,7 +35,7 @@ pub(crate) async fn run_node(
         let (volume, transfers) = unlock(config, bucket, admin, &outside).await?;
         // A standby caches no file data, so that share is free for the leader's log.
         let options = PairOptions { lease, mirror_memory: Shares::of(config).data };
-        anyhow::Ok((Pair::join(seat, volume, options, outside.clone(), CompioRing::new).await?, transfers))
+        anyhow::Ok((Pair::join(seat, volume, options, outside.clone(), move || driver.ring()).await?, transfers))
     };
     let (pair, _transfers) = tokio::select! {
         joined = join => joined?,
@@ -43,11 +44,12 @@ pub(crate) async fn run_node(
     admin.show(pair.subject());
     // A standby has started too.
     tell_systemd(NotifyState::Ready);
-    Ok(pair.run(&Clients { config, listeners, admin, announce }, stop).await?)
+    Ok(pair.run(&Clients { config, driver, listeners, admin, announce }, stop).await?)
 }
 
 struct Clients<'a, F> {
     config: &'a Config,
+    driver: Driver,
     listeners: &'a [Listener],
     admin: &'a Admin,
     announce: F,
@@ -60,7 +62,8 @@ impl<F: Fn()> Host for Clients<'_, F> {
 
     fn serve(&self, volume: &Volume, pairing: Pairing<Socket>) -> Result<Engine, Cause> {
         let served = zf_engine::Served { pairing: Some(pairing), ..served(volume) };
-        let engine = start_engine(self.config, served, self.listeners, self.admin, CompioRing::new)?;
+        let driver = self.driver;
+        let engine = start_engine(self.config, served, self.listeners, self.admin, move || driver.ring())?;
         self.admin.open_desk(volume.desk());
         (self.announce)();
         Ok(engine)

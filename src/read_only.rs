@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zf_admin::{Copies, Latency, Role, Status, Subject};
 use zf_config::Config;
-use zf_engine::ring::CompioRing;
+use zf_engine::ring::Driver;
 use zf_engine::{Farewell, Lineage, Listener, Served};
 use zf_fs::Filesystem;
 use zf_store::{Aside, Place, ReadOnly, Unlocked};
@@ -16,6 +16,7 @@ use crate::server::{bucket_options, place, start_engine, system, volume_options}
 /// Serves the checkpoint of that name, or else follows the volume, until `stop` returns.
 pub(crate) async fn serve_read_only(
     config: &Config,
+    driver: Driver,
     checkpoint: Option<&str>,
     listeners: &[Listener],
     admin: &Admin,
@@ -38,7 +39,7 @@ pub(crate) async fn serve_read_only(
     // No client has unsynced writes here, or locks to come back for.
     let lineage = Lineage { token: volume.epoch.0.into(), epoch: volume.epoch };
     let served = Served { fs: fs.clone(), storage, readers, lineage, is_new: true, pairing: None };
-    let engine = start_engine(config, served, listeners, admin, CompioRing::new)?;
+    let engine = start_engine(config, served, listeners, admin, move || driver.ring())?;
     admin.show(Arc::new(Reader(fs)));
     announce();
 

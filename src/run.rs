@@ -13,13 +13,14 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use zf_config::{Config, DEFAULT_PATH};
-use zf_engine::ring::CompioRing;
+use zf_engine::ring::Driver;
 use zf_engine::{Endpoint, ListenError, Listener};
 use zf_pair::{Exit, Seat};
 
 use crate::admin::Admin;
 use crate::pair::run_node;
 use crate::read_only::serve_read_only;
+use crate::ring::chosen_driver;
 use crate::server::{Server, block_on, system};
 
 #[derive(clap::Args)]
@@ -71,6 +72,7 @@ pub fn init(path: &Path) -> anyhow::Result<()> {
 }
 
 pub fn run(args: RunArgs) -> anyhow::Result<()> {
+    let driver = chosen_driver()?;
     let path = args.config.as_deref().unwrap_or(Path::new(DEFAULT_PATH));
     if args.config.is_none() && !path.exists() && !args.is_read_only() {
         init(path)?;
@@ -93,7 +95,7 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
 
     raise_file_limit()?;
 
-    if block_on(serve(&args, &config, seat, &listeners, &rpc))? == Exit::StartAgain {
+    if block_on(serve(&args, &config, driver, seat, &listeners, &rpc))? == Exit::StartAgain {
         // The same binary in the same process, whatever has been installed meanwhile and whoever supervises it.
         let mut args = env::args_os();
         let error = process::Command::new("/proc/self/exe").arg0(args.next().unwrap_or_default()).args(args).exec();
@@ -117,6 +119,7 @@ pub fn raise_file_limit() -> anyhow::Result<()> {
 async fn serve(
     args: &RunArgs,
     config: &Config,
+    driver: Driver,
     seat: Option<Seat>,
     listeners: &[Listener],
     rpc: &[Listener],
@@ -141,11 +144,11 @@ async fn serve(
     let life = async {
         let announce = || announce(config, listeners);
         match seat {
-            Some(seat) => return run_node(config, seat, listeners, &admin, announce, stop).await,
+            Some(seat) => return run_node(config, driver, seat, listeners, &admin, announce, stop).await,
             None if args.is_read_only() => {
-                serve_read_only(config, args.checkpoint.as_deref(), listeners, &admin, announce, stop).await?
+                serve_read_only(config, driver, args.checkpoint.as_deref(), listeners, &admin, announce, stop).await?
             }
-            None => serve_alone(config, listeners, &admin, stop).await?,
+            None => serve_alone(config, driver, listeners, &admin, stop).await?,
         }
         Ok(Exit::End)
     };
@@ -157,13 +160,14 @@ async fn serve(
 
 async fn serve_alone(
     config: &Config,
+    driver: Driver,
     listeners: &[Listener],
     admin: &Admin,
     stop: impl AsyncFn(),
 ) -> anyhow::Result<()> {
     let outside = system();
     let mut server = tokio::select! {
-        server = Server::start(config, listeners, admin, &outside, CompioRing::new) => server?,
+        server = Server::start(config, listeners, admin, &outside, move || driver.ring()) => server?,
         // Recovery is safe to interrupt at any point.
         () = stop() => return Ok(()),
     };

@@ -214,6 +214,27 @@ fn without_io_uring_it_says_so_and_serves() -> Test {
 }
 
 #[test]
+fn the_environment_chooses_among_the_drivers_of_the_build() -> Test {
+    let (site, _) = start();
+    let refusal = |name| {
+        let mut command = site.command();
+        command.env("ZEROFS_FAST_RING", name);
+        site.try_start(command).err().expect("the start fails")
+    };
+    assert!(refusal("monoio").contains("which is no driver; this binary has compio, epoll"));
+    let optional = [("glommio", cfg!(feature = "glommio")), ("tokio-uring", cfg!(feature = "tokio-uring"))];
+    for (name, is_built) in [("compio", true), ("epoll", true)].into_iter().chain(optional) {
+        if is_built {
+            let log = serves_under(|command| _ = command.env("ZEROFS_FAST_RING", name))?;
+            assert!(log.contains(&format!("the ring's driver is {name}")), "{log}");
+        } else {
+            assert!(refusal(name).contains(&format!("build it with `--features {name}`")));
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn little_locked_memory_is_enough() -> Test {
     const CAP_IPC_LOCK: libc::c_ulong = 14;
     let limit = || {

@@ -1,10 +1,7 @@
 //! The default driver: compio's proactor, on io_uring where the kernel allows it and on epoll elsewhere.
 
-use std::ffi::CString;
 use std::io;
 use std::mem;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Once};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -12,19 +9,16 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use compio_buf::{BufResult, IntoInner, IoBuf, Slice};
 use compio_driver::op::{
-    Accept, CurrentDir, Mode, OFlags, OpenFile, ReadAt, Recv, RecvFlags, SendFlags, SendVectored, SendVectoredZc,
+    Accept, CurrentDir, Mode, OpenFile, ReadAt, Recv, RecvFlags, SendFlags, SendVectored, SendVectoredZc,
     WriteVectoredAt,
 };
 use compio_driver::{DriverType, Key, OpCode, Proactor, PushEntry};
 use parking_lot::Mutex;
-use rustix::io::Errno;
 use slab::Slab;
 
-use super::{Done, FileMode, Op, Ring, Token};
+use super::os::{self, RING_ENTRIES, c_path, filled};
+use super::{Done, Fd, FileMode, Op, Ring, Token};
 
-const RING_ENTRIES: u32 = 1024;
-
-type Fd = Arc<OwnedFd>;
 type SendInPlace = SendVectoredZc<Vec<Bytes>, Fd>;
 
 pub struct CompioRing {
@@ -34,8 +28,8 @@ pub struct CompioRing {
     wakers: Vec<Waker>,
     completed: Arc<Mutex<Vec<usize>>>,
     done: Vec<(Token, Done<Fd>)>,
-    /// The files being opened that are to use direct I/O.
-    direct: Vec<Token>,
+    /// The files being opened.
+    opening: Vec<(Token, FileMode)>,
 }
 
 enum Running {
@@ -85,8 +79,8 @@ impl CompioRing {
     }
 
     fn over(proactor: Proactor) -> Self {
-        let (running, wakers, completed, done, direct) = Default::default();
-        Self { proactor, running, wakers, completed, done, direct }
+        let (running, wakers, completed, done, opening) = Default::default();
+        Self { proactor, running, wakers, completed, done, opening }
     }
 
     fn start<T: Completes>(&mut self, token: Token, op: T, running: impl FnOnce(Key<T>) -> Running) {
@@ -157,13 +151,8 @@ impl Ring for CompioRing {
                 self.start(token, send, |key| Running::SendInPlace(key, Some(parts)));
             }
             Op::Open { path, mode } => {
-                let path = CString::new(path.into_os_string().into_vec()).expect("the volume's path has no NUL");
-                let flags = match mode {
-                    FileMode::Read | FileMode::BufferedRead => OFlags::RDONLY,
-                    FileMode::DurableWrite => OFlags::WRONLY | OFlags::DSYNC,
-                };
-                self.direct.extend((mode != FileMode::BufferedRead).then_some(token));
-                let open = OpenFile::new(CurrentDir, path, flags | OFlags::CLOEXEC, Mode::empty());
+                self.opening.push((token, mode));
+                let open = OpenFile::new(CurrentDir, c_path(path), mode.open_flags(), Mode::empty());
                 self.start(token, open, Running::Open);
             }
             Op::Read { file, offset, len, buffer } => {
@@ -207,9 +196,10 @@ impl Ring for CompioRing {
         for (token, completion) in done {
             match completion {
                 Done::Accepted(Ok(socket)) => self.prepare(socket),
-                Done::Opened(file) if self.direct.contains(token) => {
-                    self.direct.retain(|direct| direct != token);
-                    if let Ok(Err(error)) = file.as_ref().map(make_direct) {
+                Done::Opened(file) => {
+                    if let Some((_, mode)) = self.opening.extract_if(.., |(opening, _)| opening == token).next()
+                        && let Ok(Err(error)) = file.as_ref().map(|file| mode.finish_open(file))
+                    {
                         *file = Err(error);
                     }
                 }
@@ -220,8 +210,7 @@ impl Ring for CompioRing {
     }
 
     fn shut_down(&mut self, socket: &Fd) {
-        // It fails only if the peer has gone already.
-        let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+        os::shut_down(socket);
     }
 
     fn waker(&self) -> Waker {
@@ -242,7 +231,8 @@ impl Completes for Accept<Fd> {
 
 impl Completes for Recv<Slice<BytesMut>, Fd> {
     fn done(self, result: io::Result<usize>) -> Done<Fd> {
-        let buffer = filled(self.into_inner(), &result);
+        // SAFETY: `submit` has sliced the buffer at its end.
+        let buffer = unsafe { filled(self.into_inner().into_inner(), &result) };
         Done::Received(result, buffer)
     }
 }
@@ -267,7 +257,8 @@ impl Completes for OpenFile<CurrentDir> {
 
 impl Completes for ReadAt<Slice<BytesMut>, Fd> {
     fn done(self, result: io::Result<usize>) -> Done<Fd> {
-        let buffer = filled(self.into_inner(), &result);
+        // SAFETY: `submit` has sliced the buffer at its end.
+        let buffer = unsafe { filled(self.into_inner().into_inner(), &result) };
         Done::Read(result, buffer)
     }
 }
@@ -275,23 +266,5 @@ impl Completes for ReadAt<Slice<BytesMut>, Fd> {
 impl Completes for WriteVectoredAt<Vec<Bytes>, Fd> {
     fn done(self, result: io::Result<usize>) -> Done<Fd> {
         Done::Written(result, self.into_inner())
-    }
-}
-
-fn filled(spare: Slice<BytesMut>, result: &io::Result<usize>) -> BytesMut {
-    let mut buffer = spare.into_inner();
-    let len = buffer.len() + result.as_ref().map_or(0, |len| *len);
-    assert!(len <= buffer.capacity());
-    // SAFETY: the operation was given the buffer's spare capacity, and the kernel has reported filling this much of it.
-    unsafe { buffer.set_len(len) };
-    buffer
-}
-
-/// Direct I/O keeps the host's cache out of our memory budget, and the kernel's worker threads out of a write. A
-/// filesystem that lacks it says EINVAL, and is as durable without.
-fn make_direct(file: &Fd) -> io::Result<()> {
-    match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
-        Ok(()) | Err(Errno::INVAL) => Ok(()),
-        Err(errno) => Err(errno.into()),
     }
 }

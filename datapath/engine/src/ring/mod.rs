@@ -5,6 +5,14 @@
 //! or a simulator can take its place.
 
 mod compio;
+mod driver;
+#[cfg(feature = "glommio")]
+mod glommio;
+#[cfg(any(feature = "glommio", feature = "tokio-uring"))]
+mod hosted;
+mod os;
+#[cfg(feature = "tokio-uring")]
+mod tokio_uring;
 
 use std::io;
 use std::path::PathBuf;
@@ -14,6 +22,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 
 pub use self::compio::CompioRing;
+pub use self::driver::{AnyRing, Driver};
+pub use self::os::Fd;
 
 /// Comes back with the completion. Each kind of operation has its own tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
