@@ -19,12 +19,15 @@ pub type Fd = Arc<OwnedFd>;
 /// The operations that a ring takes in one system call. More may be under way.
 pub(super) const RING_ENTRIES: u32 = 1024;
 
+/// rustix's `OFlags::DSYNC` is O_SYNC, with which a write also waits for the file's timestamps to be committed.
+const DSYNC: OFlags = OFlags::from_bits_retain(libc::O_DSYNC as u32);
+
 impl FileMode {
     pub(super) fn open_flags(self) -> OFlags {
         OFlags::CLOEXEC
             | match self {
                 Self::Read | Self::BufferedRead => OFlags::RDONLY,
-                Self::DurableWrite => OFlags::WRONLY | OFlags::DSYNC,
+                Self::DurableWrite => OFlags::WRONLY | DSYNC,
             }
     }
 

@@ -41,7 +41,7 @@ fn each_mode_opens_with_its_flags(driver: Driver) {
     for (mode, flags) in [
         (FileMode::Read, direct),
         (FileMode::BufferedRead, OFlags::empty()),
-        (FileMode::DurableWrite, direct | OFlags::WRONLY | OFlags::DSYNC),
+        (FileMode::DurableWrite, direct | OFlags::WRONLY | OFlags::from_bits_retain(libc::O_DSYNC as u32)),
     ] {
         let file = rig.open(&path, mode).unwrap();
         assert_eq!(fcntl_getfl(&file).unwrap() & (OFlags::ACCMODE | OFlags::DIRECT | OFlags::SYNC), flags, "{mode:?}");
