@@ -51,7 +51,7 @@ impl Settings {
 }
 
 fn trial(instance: &mut Instance, files: u64, copy: &TempDir, column: &mut Column) -> Result<()> {
-    let mut tree = Tree { endpoint: instance.endpoint.clone(), contents: Pattern::new(fastrand::u64(..)), files: 0 };
+    let mut tree = Tree { endpoint: instance.endpoint.clone(), contents: Pattern::fresh(false), files: 0 };
     let owned = instance.owned.as_mut().expect("we have started it");
     let node = &owned.nodes[0];
     let time = |words: &[&str]| {

@@ -1,5 +1,6 @@
 //! A process that we started, which writes its output to a log and does not outlive its handle.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
@@ -10,6 +11,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use crate::meter::Process;
@@ -20,6 +22,7 @@ const EXIT_LIMIT: Duration = Duration::from_secs(300);
 /// Short, because it adds to the measured time of a start.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const LOG_TAIL_LINES: usize = 20;
+const RECENT_ADDRESSES: usize = 256;
 
 pub struct Daemon {
     command: Command,
@@ -113,7 +116,17 @@ impl Drop for Frozen {
 
 /// A loopback address that was free a moment ago.
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+    // Servers that start together may not have bound the ones that they were given.
+    static RECENT: Mutex<VecDeque<SocketAddr>> = Mutex::new(VecDeque::new());
+    let mut recent = RECENT.lock();
+    loop {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        if !recent.contains(&address) {
+            recent.truncate(RECENT_ADDRESSES);
+            recent.push_front(address);
+            return Ok(address);
+        }
+    }
 }
 
 /// Tries `probe` until it succeeds. An outer error ends the wait, and the last inner one explains a timeout.

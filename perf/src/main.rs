@@ -11,10 +11,13 @@ mod failover;
 mod idle;
 mod meter;
 mod mount;
+mod null;
+mod options;
 mod pattern;
 mod report;
 mod scale;
 mod server;
+mod size;
 mod store;
 mod table;
 mod workload;
@@ -23,14 +26,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args, Parser, ValueEnum};
-use zf_wire::{Dialect, MAX_MSIZE};
+use clap::{ArgGroup, Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::compare::Plan;
-use crate::meter::Process;
+use crate::options::{Programs, Protocol, Running, choose_baseline};
+use crate::report::{Report, write_json};
 use crate::scale::Scale;
-use crate::server::{DIOD, Flavor, Instance, Launch, OURS, Server, Source, ZEROFS};
-use crate::store::StoreLaunch;
+use crate::server::{Server, Variants};
 
 /// Room for 1 MiB of data and any header.
 const DEFAULT_MSIZE: u32 = (1 << 20) + 4096;
@@ -46,12 +49,20 @@ enum Command {
         running: Running,
         #[command(flatten)]
         plan: Plan,
+        /// Also write the results, with every round, to this file
+        #[arg(long, value_name = "FILE")]
+        json: Option<PathBuf>,
     },
     /// Run the workloads against several servers in turn, and give their ratios
-    #[command(group(ArgGroup::new("any").args(["ours", "diod", "zerofs", "server"]).required(true).multiple(true)))]
+    #[command(group(ArgGroup::new("any").args(["ours", "diod", "zerofs", "null", "server"]).required(true).multiple(true)))]
     Compare {
         #[command(flatten)]
         programs: Programs,
+        #[command(flatten)]
+        variants: Variants,
+        /// Also measure the null server, as the ceiling
+        #[arg(long, requires = "dir")]
+        null: bool,
         /// A server that is already running; may be repeated
         #[arg(long, value_name = "NAME=ADDRESS[,aname=PATH][,pid=PID]")]
         server: Vec<Server>,
@@ -61,11 +72,17 @@ enum Command {
         /// Run zerofs-fast and ZeroFS as Connected pairs
         #[arg(long, requires = "minio", conflicts_with = "server")]
         pair: bool,
+        /// The round trip to the store, in milliseconds
+        #[arg(long, default_value_t = 0, requires = "minio", conflicts_with = "server")]
+        store_ms: u64,
         /// The memory setting of zerofs-fast and ZeroFS
         #[arg(long, default_value_t = 2.0, value_parser = positive)]
         memory_size_gb: f64,
         #[command(flatten)]
         plan: Plan,
+        /// Also write the results, with every round, to this file
+        #[arg(long, value_name = "FILE")]
+        json: Option<PathBuf>,
     },
     /// Fill one server with many small files and a big one, restart it, and read everything back
     #[command(group(ArgGroup::new("one").args(["ours", "diod", "zerofs", "address"]).required(true)))]
@@ -128,104 +145,9 @@ enum Command {
     },
     /// Measure what the count of copies costs a write, on a DRBD Primary
     Copies(copies::Settings),
-}
-
-#[derive(Args)]
-struct Running {
-    /// HOST:PORT, or the path of a Unix socket
-    address: Option<String>,
-    /// The directory to attach to
-    #[arg(long, default_value = "")]
-    aname: String,
-    /// The server's process, for figures on its CPU and memory
-    #[arg(long)]
-    pid: Option<u32>,
-}
-
-impl Running {
-    fn server(self) -> Option<Server> {
-        let name = self.address?;
-        let source =
-            Source::Running { address: name.as_str().into(), aname: self.aname, process: self.pid.map(Process) };
-        Some(Server { name, source })
-    }
-}
-
-#[derive(Args)]
-struct Programs {
-    /// Start this zerofs-fast binary
-    #[arg(long, value_name = "PATH", requires = "dir")]
-    ours: Option<PathBuf>,
-    /// Start this diod binary
-    #[arg(long, value_name = "PATH", requires = "dir")]
-    diod: Option<PathBuf>,
-    /// Start this ZeroFS binary
-    #[arg(long, value_name = "PATH", requires = "dir")]
-    zerofs: Option<PathBuf>,
-    /// Start this MinIO binary for each started server, as its storage
-    #[arg(long, value_name = "PATH", requires = "dir", conflicts_with = "diod")]
-    minio: Option<PathBuf>,
-    /// Where started servers keep their data
-    #[arg(long, value_name = "SCRATCH")]
-    dir: Option<PathBuf>,
-    /// Reach started servers by Unix socket, not TCP
-    #[arg(long)]
-    unix: bool,
-    /// Give each node of our pairs a journal
-    #[arg(long, requires = "minio")]
-    journals: bool,
-}
-
-impl Programs {
-    /// With a `proxy_delay`, the servers reach their stores through a proxy.
-    fn servers(&self, memory_size_gb: f64, pair: bool, proxy_delay: Option<Duration>) -> Vec<Server> {
-        let zerofs = Flavor::Zerofs { memory_size_gb };
-        let all = [(OURS, &self.ours, zerofs), (DIOD, &self.diod, Flavor::Diod), (ZEROFS, &self.zerofs, zerofs)];
-        let server = |(name, program, flavor): (&str, &Option<PathBuf>, _)| {
-            let store = self.minio.clone().map(|minio| StoreLaunch { minio, proxy_delay });
-            let launch = Launch {
-                program: program.clone()?,
-                flavor,
-                scratch: self.dir.clone()?,
-                unix: self.unix,
-                pair,
-                journals: self.journals && pair && name == OURS,
-                store,
-                more_config: String::new(),
-            };
-            Some(Server { name: name.into(), source: Source::Launched(launch) })
-        };
-        all.into_iter().filter_map(server).collect()
-    }
-}
-
-/// What every server is asked for.
-#[derive(Args)]
-struct Protocol {
-    /// The dialect to speak; the server called diod is always spoken to in plain
-    #[arg(long, default_value = "plain")]
-    dialect: DialectName,
-    /// The message size to ask for; transfers are split to fit what is granted
-    #[arg(long, default_value_t = DEFAULT_MSIZE, value_parser = clap::value_parser!(u32).range(8192..=i64::from(MAX_MSIZE)))]
-    msize: u32,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum DialectName {
-    /// 9P2000.L
-    Plain,
-    /// 9P2000.L.Z
-    Z,
-}
-
-impl Protocol {
-    fn start(&self, server: &Server) -> Result<Instance> {
-        let dialect = match self.dialect {
-            DialectName::Plain => Dialect::Plain,
-            DialectName::Z => Dialect::Z,
-        };
-        server.start(dialect, self.msize)
-    }
+    /// Be the null server, which stores nothing and sends canned replies
+    #[command(hide = true)]
+    Null { address: String },
 }
 
 fn positive(text: &str) -> Result<f64> {
@@ -246,22 +168,24 @@ fn option_name(value: &impl ValueEnum) -> String {
     value.to_possible_value().expect("no variant is hidden").get_name().into()
 }
 
-fn choose_baseline<'a>(servers: &'a [Server], wanted: Option<&str>) -> Result<Option<&'a str>> {
-    let names = || servers.iter().map(|server| server.name.as_str());
-    let find = |wanted| names().find(|&name| name == wanted);
-    match wanted {
-        Some(wanted) => find(wanted).map(Some).with_context(|| format!("no server is called {wanted}")),
-        None => Ok(find(DIOD).or(find(ZEROFS)).or(names().next_back()).filter(|_| servers.len() > 1)),
-    }
+fn compare(plan: &Plan, servers: &[Server], baseline: Option<&str>, json: Option<PathBuf>) -> Result<()> {
+    let report =
+        plan.run(servers, choose_baseline(servers, baseline)?, |report| write_json(json.as_deref(), report))?;
+    Report::ensure_no_failures([&report])
 }
 
 fn main() -> Result<()> {
+    // A thousand connections need more than the usual limit, here and in the servers, which inherit it.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).context("cannot raise the limit on files")?;
     match Command::parse() {
-        Command::Run { running, plan } => plan.run(running.server().as_slice(), None),
-        Command::Compare { programs, server, baseline, pair, memory_size_gb, plan } => {
-            let servers = [programs.servers(memory_size_gb, pair, None), server].concat();
-            plan.run(&servers, choose_baseline(&servers, baseline.as_deref())?)
+        Command::Run { running, plan, json } => compare(&plan, running.server().as_slice(), None, json),
+        Command::Compare { programs, variants, null, server, baseline, pair, store_ms, memory_size_gb, plan, json } => {
+            let started = programs.placed(memory_size_gb, pair, store_ms);
+            let null = Vec::from_iter(null.then(|| programs.null()).transpose()?);
+            compare(&plan, &[variants.expand(started)?, server, null].concat(), baseline.as_deref(), json)
         }
+        Command::Null { address } => match null::serve(&address.as_str().into())? {},
         Command::Scale { running, programs, scale } => {
             let server = running.server().or(programs.servers(scale.memory_size_gb, false, None).pop());
             scale.run(&server.expect("the parser requires a server"))

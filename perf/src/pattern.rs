@@ -1,7 +1,7 @@
 //! What files are called and what they hold, as functions of a few numbers, so that nothing need be remembered.
 //!
 //! Each 4 KiB block is a stamp that names the file, its version and the block, followed by a window on one pool of
-//! random bytes. Sending points at the pool and verifying compares with it: neither generates data.
+//! random bytes, or of text. Sending points at the pool and verifying compares with it: neither generates data.
 
 use std::sync::LazyLock;
 
@@ -12,9 +12,22 @@ const STAMP_LEN: usize = 8;
 /// Beyond the window of zstd's usual levels, so no compressor sees the pool repeat, yet small enough for a CPU cache.
 const POOL_LEN: u64 = 8 << 20;
 
-static POOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
+static RANDOM: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut pool = vec![0; (POOL_LEN + BLOCK) as usize];
     fastrand::Rng::with_seed(0).fill(&mut pool);
+    pool
+});
+
+/// Made-up words, the early ones more often, as in prose. zstd-3 shrinks it to about a third.
+static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    const WORDS: usize = 256;
+    let (mut random, mut pool) = (fastrand::Rng::with_seed(0), Vec::new());
+    let words: [String; WORDS] =
+        std::array::from_fn(|_| (0..random.usize(3..12)).map(|_| random.lowercase()).chain([' ']).collect());
+    while pool.len() < (POOL_LEN + BLOCK) as usize {
+        let commonest = random.usize(..WORDS);
+        pool.extend_from_slice(words[random.usize(..=commonest)].as_bytes());
+    }
     pool
 });
 
@@ -26,9 +39,18 @@ pub fn mix(x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
+/// What a file should hold.
+pub trait Expected: Copy {
+    /// Checks every byte of `data`, which was read at `offset`.
+    fn verify(self, offset: u64, data: &[u8]) -> Result<()>;
+}
+
 /// The contents of an endless file.
 #[derive(Clone, Copy, Debug)]
-pub struct Pattern(u64);
+pub struct Pattern {
+    key: u64,
+    compressible: bool,
+}
 
 /// A pattern's bytes within one block: `stamp()`, then `body`.
 pub struct Piece {
@@ -45,31 +67,46 @@ impl Piece {
 
 impl Pattern {
     pub fn new(seed: u64) -> Self {
-        Self(mix(seed))
+        Self { key: mix(seed), compressible: false }
+    }
+
+    /// One that no other run has used. Its pool is filled now, and not while a clock runs.
+    pub fn fresh(compressible: bool) -> Self {
+        let pattern = Self { key: fastrand::u64(..), compressible };
+        pattern.pool();
+        pattern
+    }
+
+    fn pool(self) -> &'static [u8] {
+        if self.compressible { &TEXT } else { &RANDOM }
     }
 
     /// An unrelated pattern for each `n`, such as for the nth file of a directory or the nth overwrite of a file.
     pub fn derive(self, n: u64) -> Self {
-        Self(mix(self.0 ^ mix(n)))
+        Self { key: mix(self.key ^ mix(n)), ..self }
     }
 
     pub fn pieces(self, offset: u64, len: u64) -> impl Iterator<Item = Piece> {
-        let pool: &'static [u8] = &POOL;
-        let end = offset + len;
+        let (pool, end) = (self.pool(), offset + len);
         (offset / BLOCK..end.div_ceil(BLOCK)).map(move |block| {
             let base = block * BLOCK;
             let (from, to) = (offset.saturating_sub(base) as usize, (end - base).min(BLOCK) as usize);
-            let window = &pool[(self.0.wrapping_add(base) % POOL_LEN) as usize..];
+            let window = &pool[(self.key.wrapping_add(base) % POOL_LEN) as usize..];
             Piece {
-                stamp: mix(self.0.wrapping_add(block)).to_le_bytes(),
+                stamp: mix(self.key.wrapping_add(block)).to_le_bytes(),
                 stamp_range: from.min(STAMP_LEN)..to.min(STAMP_LEN),
                 body: &window[from.max(STAMP_LEN)..to.max(STAMP_LEN)],
             }
         })
     }
 
-    /// Checks every byte of `data`, which was read at `offset`.
-    pub fn verify(self, offset: u64, mut data: &[u8]) -> Result<()> {
+    pub fn bytes(self, offset: u64, len: u64) -> Vec<u8> {
+        self.pieces(offset, len).map(|piece| [piece.stamp(), piece.body].concat()).collect::<Vec<_>>().concat()
+    }
+}
+
+impl Expected for Pattern {
+    fn verify(self, offset: u64, mut data: &[u8]) -> Result<()> {
         for (piece, block) in self.pieces(offset, data.len() as u64).zip(offset / BLOCK..) {
             let (stamp, rest) = data.split_at(piece.stamp().len());
             let (body, rest) = rest.split_at(piece.body.len());
@@ -116,17 +153,13 @@ mod tests {
 
     use super::*;
 
-    fn bytes(pattern: Pattern, offset: u64, len: u64) -> Vec<u8> {
-        pattern.pieces(offset, len).map(|piece| [piece.stamp(), piece.body].concat()).collect::<Vec<_>>().concat()
-    }
-
     #[test]
     fn contents_do_not_depend_on_how_a_file_is_cut() {
         let pattern = Pattern::new(1);
-        let whole = bytes(pattern, 0, 3 * BLOCK);
+        let whole = pattern.bytes(0, 3 * BLOCK);
         for (offset, len) in [(0, 3), (3, 2), (5, 100), (4090, 10), (4097, 8000), (100, 0)] {
             let part = &whole[offset as usize..][..len as usize];
-            assert_eq!(bytes(pattern, offset, len), part);
+            assert_eq!(pattern.bytes(offset, len), part);
             pattern.verify(offset, part).unwrap();
         }
     }
@@ -134,7 +167,7 @@ mod tests {
     #[test]
     fn verification_catches_the_wrong_file_offset_or_byte() {
         let pattern = Pattern::new(1);
-        let data = bytes(pattern, BLOCK, 2 * BLOCK);
+        let data = pattern.bytes(BLOCK, 2 * BLOCK);
         assert!(Pattern::new(2).verify(BLOCK, &data).is_err());
         assert!(pattern.derive(0).verify(BLOCK, &data).is_err());
         for offset in [0, BLOCK + 1, BLOCK + POOL_LEN] {

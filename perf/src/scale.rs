@@ -88,7 +88,7 @@ impl Scale {
     }
 
     fn exercise(&self, instance: &mut Instance, results: &mut Results) -> Result<()> {
-        let contents = Pattern::new(fastrand::u64(..));
+        let contents = Pattern::fresh(false);
         let client = Client::connect(&instance.endpoint, 1)?;
         let dir = client.make_scratch_dir()?;
         let dir = dir.as_bytes();

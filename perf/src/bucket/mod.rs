@@ -18,7 +18,7 @@ use clap::ValueEnum;
 use self::data_set::Order;
 use self::paused::Load;
 use self::trial::Trial;
-use crate::server::{Cache, Server};
+use crate::server::{Cache, FAR_MS, Server};
 use crate::table::Table;
 use crate::{Protocol, option_name, or_all, positive, seconds};
 
@@ -59,7 +59,7 @@ pub struct Settings {
     #[arg(long, requires = "scenarios")]
     pub pair: bool,
     /// The round trip to a distant store
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = FAR_MS)]
     far_ms: u64,
     /// The round trip in fsync-row and garbage-fsync
     #[arg(long, default_value_t = 0)]

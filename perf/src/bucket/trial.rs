@@ -28,7 +28,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(settings: &'a Settings, instance: &'a mut Instance, column: &'a mut Column) -> Self {
-        Self { settings, contents: Pattern::new(fastrand::u64(..)), instance, column }
+        Self { settings, contents: Pattern::fresh(false), instance, column }
     }
 
     pub fn connect(&self) -> Result<Client> {

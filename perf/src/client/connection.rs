@@ -25,16 +25,19 @@ pub struct Session {
     pub msize: u32,
     pub lineage_token: u64,
     pub writer_epoch: u64,
+    pub canned: bool,
 }
 
 impl Connection {
     pub fn new(socket: OwnedFd) -> Self {
-        let session = Session { dialect: Dialect::Plain, msize: MIN_MSIZE, lineage_token: 0, writer_epoch: 0 };
+        let session =
+            Session { dialect: Dialect::Plain, msize: MIN_MSIZE, lineage_token: 0, writer_epoch: 0, canned: false };
         Self { socket, session: session.into(), inbox: RefCell::default(), outbox: RefCell::default() }
     }
 }
 
-/// The work of a connection's lanes, by tag. Each is resumed only while the inbox's current frame is its reply.
+/// The work of a connection's lanes, by tag. Each is resumed only by its alarm, or while the inbox's current frame is
+/// its reply.
 pub struct Tasks<'a, F> {
     connection: &'a Connection,
     by_tag: Vec<Option<Pin<Box<F>>>>,
@@ -76,7 +79,7 @@ impl<'a, F: Future<Output = Result<()>>> Tasks<'a, F> {
         Ok(header.map(|header| header.tag))
     }
 
-    fn resume(&mut self, index: usize) -> Result<()> {
+    pub fn resume(&mut self, index: usize) -> Result<()> {
         let Some(Some(task)) = self.by_tag.get_mut(index) else {
             bail!("a reply has tag {index}, which is not in use")
         };
@@ -88,7 +91,7 @@ impl<'a, F: Future<Output = Result<()>>> Tasks<'a, F> {
         Ok(())
     }
 
-    fn flush(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         self.connection.outbox.borrow_mut().flush(&self.connection.socket)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use zf_wire::consts::{qid, unlink};
 use zf_wire::{DirEntry, Fid, Qid, Request, Str};
 
@@ -13,7 +13,7 @@ use super::{Client, Lane, ROOT};
 use crate::pattern::{Name, Pattern};
 
 /// The two ways to remove a name. diod 1.0.24 has only the second, and ZeroFS only the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Removal {
     Unlinkat,
     WalkAndRemove,
@@ -51,7 +51,7 @@ impl Lane<'_> {
 
     pub async fn verify_size(self, fid: Fid, len: u64) -> Result<()> {
         let size = self.getattr(fid).await?.size;
-        ensure!(size == len, "a file has {size} bytes, not {len}");
+        ensure!(size == len || self.session().canned, "a file has {size} bytes, not {len}");
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
@@ -11,8 +12,9 @@ use zf_wire::consts::{fsync, getattr, open};
 use zf_wire::{Data, Dialect, DirEntry, Envelope, Fid, List, Qid, Reply, Request, Stat, Str, Tag};
 
 use super::Endpoint;
+use super::alarms::{Alarm, Alarms};
 use super::connection::{Connection, Session};
-use crate::pattern::{BLOCK, Pattern};
+use crate::pattern::{BLOCK, Expected, Pattern};
 
 /// The root of the attach.
 pub const ROOT: Fid = Fid(0);
@@ -28,6 +30,7 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub struct Lane<'a> {
     link: &'a Connection,
+    alarms: &'a Alarms,
     /// The connection's position among the client's.
     pub connection: usize,
     /// The lane's position among the connection's.
@@ -35,8 +38,8 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn new(link: &'a Connection, connection: usize, index: usize) -> Self {
-        Self { link, connection, index }
+    pub(super) fn new(link: &'a Connection, alarms: &'a Alarms, connection: usize, index: usize) -> Self {
+        Self { link, alarms, connection, index }
     }
 
     /// The one fid that is this lane's own. Walks and creates bind it, and it must be clunked before the next.
@@ -44,7 +47,16 @@ impl<'a> Lane<'a> {
         Fid(FIRST_LANE_FID + self.index as u32)
     }
 
-    fn session(self) -> Session {
+    /// Returns the time at which it woke.
+    pub async fn sleep_until(self, due: Instant) -> Result<Instant> {
+        self.alarms.set(Alarm { due, connection: self.connection, lane: self.index });
+        suspend().await;
+        let now = Instant::now();
+        ensure!(now >= due, "a reply has tag {}, which is not in use", self.index);
+        Ok(now)
+    }
+
+    pub(super) fn session(self) -> Session {
         self.link.session.get()
     }
 
@@ -63,8 +75,7 @@ impl<'a> Lane<'a> {
 
     /// Waits for the reply to the request just sent, and shows it to `read` unless it is an Rlerror.
     async fn receive<T>(self, read: impl FnOnce(Reply<'_>) -> Result<T>) -> Result<T> {
-        let mut resumed = false;
-        poll_fn(|_| if std::mem::replace(&mut resumed, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+        suspend().await;
         match Reply::decode(self.link.inbox.borrow().frame())?.1 {
             Reply::Lerror { ecode } => Err(io::Error::from_raw_os_error(ecode as i32).into()),
             reply => read(reply),
@@ -93,7 +104,7 @@ impl<'a> Lane<'a> {
         let msize = msize.await?;
         ensure!((2 * BLOCK as u32..=endpoint.msize).contains(&msize), "the server granted an msize of {msize}");
         let (lineage_token, writer_epoch) = if dialect == Dialect::Z { self.lineage().await? } else { (0, 0) };
-        self.link.session.set(Session { dialect, msize, lineage_token, writer_epoch });
+        self.link.session.set(Session { dialect, msize, lineage_token, writer_epoch, canned: endpoint.canned });
 
         let (uname, aname) = (Str(b""), Str(endpoint.aname.as_bytes()));
         self.perform(Request::Attach { fid: ROOT, afid: Fid::NONE, uname, aname, n_uname: getuid().as_raw() }).await
@@ -189,12 +200,13 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    /// Reads a range and checks that all of it is there and matches `pattern`.
-    pub async fn read(self, fid: Fid, pattern: Pattern, offset: u64, len: u64) -> Result<()> {
+    /// Reads a range and checks that all of it is there and is as `expected`.
+    pub async fn read(self, fid: Fid, expected: impl Expected, offset: u64, len: u64) -> Result<()> {
         for (offset, len) in self.split(offset, len) {
             self.call(Request::Read { fid, offset, count: len as u32 }, |reply| match reply {
-                Reply::Read { data } if data.0.len() as u64 == len => pattern.verify(offset, data.0),
-                Reply::Read { data } => bail!("the server gave {} bytes", data.0.len()),
+                Reply::Read { data } if data.0.len() as u64 != len => bail!("the server gave {} bytes", data.0.len()),
+                Reply::Read { .. } if self.session().canned => Ok(()),
+                Reply::Read { data } => expected.verify(offset, data.0),
                 other => unexpected(other),
             })
             .await?;
@@ -221,6 +233,12 @@ impl<'a> Lane<'a> {
         })
         .await
     }
+}
+
+/// Waits until the lane is resumed.
+async fn suspend() {
+    let mut resumed = false;
+    poll_fn(|_| if std::mem::replace(&mut resumed, true) { Poll::Ready(()) } else { Poll::Pending }).await;
 }
 
 fn unexpected<T>(reply: Reply<'_>) -> Result<T> {

@@ -4,6 +4,7 @@
 //! there is no need for a runtime or wakers: a reply resumes the lane it names, which reads it in place and queues its
 //! next request. Whatever one read of the socket gives rise to goes out in one write.
 
+mod alarms;
 mod connection;
 mod files;
 mod lane;
@@ -13,18 +14,20 @@ mod transport;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use zf_wire::Dialect;
 
+use self::alarms::Alarms;
 use self::connection::{Connection, Tasks};
 pub use self::files::Removal;
 pub use self::lane::{Lane, ROOT};
 pub use self::roamer::{Answer, Roamer, rebind_request};
-pub use self::transport::Address;
 use self::transport::SILENCE_LIMIT;
+pub use self::transport::{Address, Inbox, Outbox};
 
 /// How many requests bulk work keeps in flight, over all connections.
 pub const BULK_DEPTH: usize = 32;
@@ -36,6 +39,8 @@ pub struct Endpoint {
     pub aname: String,
     pub dialect: Dialect,
     pub msize: u32,
+    /// Whether this is the null server, whose data and file sizes mean nothing.
+    pub canned: bool,
 }
 
 /// Connections to one server, each attached at [`ROOT`]. A failure abandons whatever other lanes have in flight, so
@@ -46,11 +51,14 @@ pub struct Client {
 
 impl Client {
     pub fn connect(endpoint: &Endpoint, connections: usize) -> Result<Self> {
-        let dial = |_| endpoint.address.dial().map(Connection::new);
-        let connections = (0..connections).map(dial).collect::<Result<_, _>>();
-        let client = Self { connections: connections.with_context(|| format!("cannot reach {}", endpoint.address))? };
-        client.run(1, async |lane| lane.attach(endpoint).await).context("cannot attach")?;
-        Ok(client)
+        // One at a time, or a thousand would overflow the server's queue of connections to accept.
+        let attach = |_| {
+            let socket = endpoint.address.dial().with_context(|| format!("cannot reach {}", endpoint.address))?;
+            let mut one = Self { connections: vec![Connection::new(socket)] };
+            one.run(1, async |lane| lane.attach(endpoint).await).context("cannot attach")?;
+            Ok(one.connections.remove(0))
+        };
+        Ok(Self { connections: (0..connections).map(attach).collect::<Result<_>>()? })
     }
 
     /// The msize that the server granted.
@@ -60,15 +68,25 @@ impl Client {
 
     /// Runs `work` to its end on `depth` lanes of every connection.
     pub fn run(&self, depth: usize, work: impl AsyncFn(Lane<'_>) -> Result<()>) -> Result<()> {
+        let alarms = Alarms::default();
         let mut all = Vec::new();
         for (number, connection) in self.connections.iter().enumerate() {
-            all.push(Tasks::start(connection, (0..depth).map(|index| work(Lane::new(connection, number, index))))?);
+            let lanes = (0..depth).map(|index| work(Lane::new(connection, &alarms, number, index)));
+            all.push(Tasks::start(connection, lanes)?);
         }
-        let timeout = Timespec::try_from(SILENCE_LIMIT)?;
-        let mut polled = Vec::with_capacity(all.len());
-        while all.iter().any(Tasks::is_running) {
+        let (mut polled, mut woken) = (Vec::with_capacity(all.len()), Vec::new());
+        loop {
+            while let Some(alarm) = alarms.take_due() {
+                all[alarm.connection].resume(alarm.lane)?;
+                woken.push(alarm.connection);
+            }
+            woken.drain(..).try_for_each(|connection| all[connection].flush())?;
+            if !all.iter().any(Tasks::is_running) {
+                return Ok(());
+            }
+            let until_alarm = alarms.earliest().map(|due| due.saturating_duration_since(Instant::now()));
             // With one connection and nothing left to send, the read itself can do the waiting.
-            if let [only] = &mut all[..]
+            if let ([only], None) = (&mut all[..], until_alarm)
                 && only.interest() == PollFlags::IN
             {
                 only.handle(PollFlags::IN)?;
@@ -76,13 +94,13 @@ impl Client {
             }
             polled.clear();
             polled.extend(self.connections.iter().zip(&all).map(|(c, tasks)| PollFd::new(&c.socket, tasks.interest())));
+            let timeout = Timespec::try_from(until_alarm.unwrap_or(SILENCE_LIMIT))?;
             let ready = retry_on_intr(|| poll(&mut polled, Some(&timeout)))?;
-            ensure!(ready > 0, "the server was silent for {SILENCE_LIMIT:?}");
+            ensure!(ready > 0 || until_alarm.is_some(), "the server was silent for {SILENCE_LIMIT:?}");
             for (tasks, fd) in all.iter_mut().zip(&polled).filter(|(_, fd)| !fd.revents().is_empty()) {
                 tasks.handle(fd.revents())?;
             }
         }
-        Ok(())
     }
 
     /// Runs `work` once, on the first connection.

@@ -156,7 +156,9 @@ impl Inbox {
         // Stopping at the end of a large frame leaves nothing to move to the front afterwards.
         let limit = self.next_len()?.unwrap_or(0).max(READ_LEN);
         if self.buffer.len() < limit {
-            self.buffer.resize(limit, 0);
+            // Unlike `resize`, this touches no page, and most of a thousand connections need only their first.
+            let old = std::mem::replace(&mut self.buffer, vec![0; limit]);
+            self.buffer[..self.filled].copy_from_slice(&old[..self.filled]);
         }
         match recv(socket, &mut self.buffer[self.filled..limit], RecvFlags::empty()) {
             Ok((0, _)) => bail!("the server closed the connection"),

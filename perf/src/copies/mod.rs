@@ -15,7 +15,7 @@ use zf_drbd::Device;
 
 use self::report::Rounds;
 use self::stopwatch::{Outcome, Stopwatch};
-use crate::server::{Flavor, Launch, Server, Source};
+use crate::server::{DISK_SIZE_GB, Flavor, Launch, Server, Source, Variant};
 use crate::{option_name, or_all, seconds};
 
 const MANY_WRITERS: usize = 64;
@@ -162,12 +162,13 @@ impl Primary {
     fn launch(&self, scenario: Scenario) -> Result<Launch> {
         Ok(Launch {
             program: self.ours.clone(),
-            flavor: Flavor::Zerofs { memory_size_gb: MEMORY_SIZE_GB },
+            flavor: Flavor::Zerofs { memory_size_gb: MEMORY_SIZE_GB, disk_size_gb: DISK_SIZE_GB },
             scratch: self.dir.clone(),
             unix: self.unix,
             pair: false,
             store: None,
             journals: false,
+            variant: Variant::default(),
             more_config: if scenario == Scenario::Unchecked { String::new() } else { self.cluster_section()? },
         })
     }

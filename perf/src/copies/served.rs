@@ -43,7 +43,7 @@ struct Writers {
 
 impl Writers {
     fn start(endpoint: &Endpoint, connections: usize, depth: usize) -> Result<Self> {
-        let (contents, blocks) = (Pattern::new(fastrand::u64(..)), Counters::new(connections * depth));
+        let (contents, blocks) = (Pattern::fresh(false), Counters::new(connections * depth));
         let writers = Self {
             client: Client::connect(endpoint, connections)?,
             depth,

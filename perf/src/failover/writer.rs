@@ -67,7 +67,7 @@ impl Writer {
             client,
             pace,
             dir,
-            contents: Pattern::new(fastrand::u64(..)),
+            contents: Pattern::fresh(false),
             acknowledged: BTreeMap::new(),
             longest_call: Duration::ZERO,
             pauses: 0,

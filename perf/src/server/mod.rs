@@ -2,6 +2,7 @@
 
 mod node;
 mod pair;
+mod variants;
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,10 +11,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use zf_wire::Dialect;
 
 use self::node::Node;
+pub use self::variants::{Variant, Variants};
 use crate::client::{Address, Endpoint};
 use crate::meter::Process;
 use crate::store::{Proxy, Store, StoreLaunch};
@@ -21,6 +24,10 @@ use crate::store::{Proxy, Store, StoreLaunch};
 pub const OURS: &str = "ours";
 pub const DIOD: &str = "diod";
 pub const ZEROFS: &str = "zerofs";
+pub const NULL: &str = "null";
+/// The round trip to a distant store, in the targets.
+pub const FAR_MS: u64 = 20;
+pub const DISK_SIZE_GB: f64 = 10.0;
 
 #[derive(Clone)]
 pub struct Server {
@@ -49,6 +56,16 @@ pub struct Launch {
     pub store: Option<StoreLaunch>,
     /// Further sections for its configuration.
     pub more_config: String,
+    pub variant: Variant,
+}
+
+/// What a server has to wait for, besides its own disk or a store close by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub pair: bool,
+    pub journals: bool,
+    /// The round trip to the store.
+    pub store_ms: u64,
 }
 
 /// What becomes of a server's disk cache between two of its processes.
@@ -63,8 +80,11 @@ pub enum Flavor {
     /// zerofs-fast and ZeroFS, which read the same configuration.
     Zerofs {
         memory_size_gb: f64,
+        disk_size_gb: f64,
     },
     Diod,
+    /// This program, as the server of [`crate::null`].
+    Null,
 }
 
 /// Parses `NAME=ADDRESS[,aname=PATH][,pid=PID]`.
@@ -88,8 +108,10 @@ impl FromStr for Server {
 }
 
 impl Server {
-    pub fn is_pair(&self) -> bool {
-        matches!(self.source, Source::Launched(Launch { pair: true, .. }))
+    pub fn placement(&self) -> Placement {
+        let Source::Launched(Launch { pair, journals, store, .. }) = &self.source else { return Placement::default() };
+        let delay = store.as_ref().and_then(|store| store.proxy_delay).unwrap_or_default();
+        Placement { pair: *pair, journals: *journals, store_ms: delay.as_millis() as u64 }
     }
 
     /// Makes the server ready for use, on a fresh data directory if it is one that we start.
@@ -102,7 +124,8 @@ impl Server {
                 (owned.nodes[0].address.clone(), owned.nodes[0].aname.clone(), None, Some(owned))
             }
         };
-        Ok(Instance { endpoint: Endpoint { address, aname, dialect, msize }, process, owned })
+        let canned = owned.as_ref().is_some_and(|owned| owned.flavor == Flavor::Null);
+        Ok(Instance { endpoint: Endpoint { address, aname, dialect, msize, canned }, process, owned })
     }
 }
 

@@ -46,12 +46,13 @@ impl Node {
             false => Address::Tcp(free_address()?.to_string()),
         };
         let (command, aname) = match launch.flavor {
-            Flavor::Zerofs { memory_size_gb } => {
-                let common = zerofs_config(&cache, &data, store, &address, memory_size_gb) + &launch.more_config;
+            Flavor::Zerofs { memory_size_gb, disk_size_gb } => {
+                let common =
+                    zerofs_config(&cache, &data, store, &address, memory_size_gb, disk_size_gb) + &launch.more_config;
                 let journal =
                     if launch.journals { format!("journal_dir = {:?}\n", file("journal")) } else { "".into() };
                 fs::write(&config, common + &replication.map(|place| place.section() + &journal).unwrap_or_default())?;
-                (zerofs_command(&launch.program, &["run"], &config), String::new())
+                (zerofs_command(launch.variant.command(&launch.program), &["run"], &config), String::new())
             }
             Flavor::Diod => {
                 let mut command = Command::new(&launch.program);
@@ -59,6 +60,11 @@ impl Node {
                 command.args(["--runas-uid", &getuid().as_raw().to_string(), "--export"]).arg(&data);
                 command.args(["--listen", address.to_string().trim_start_matches("unix:")]);
                 (command, data.display().to_string())
+            }
+            Flavor::Null => {
+                let mut command = Command::new(&launch.program);
+                command.args(["null", &address.to_string()]);
+                (command, String::new())
             }
         };
         let daemon = Daemon::spawn(command, file("log"))?;
@@ -77,7 +83,7 @@ impl Node {
 
     pub fn endpoint(&self) -> Endpoint {
         let (address, aname) = (self.address.clone(), self.aname.clone());
-        Endpoint { address, aname, dialect: Dialect::Plain, msize: DEFAULT_MSIZE }
+        Endpoint { address, aname, dialect: Dialect::Plain, msize: DEFAULT_MSIZE, canned: false }
     }
 
     /// A connection alone would prove nothing: an io_uring keeps a killed process's socket listening for a moment.
@@ -95,7 +101,7 @@ impl Node {
 
     /// Runs a command with this node's configuration.
     pub fn ask(&self, words: &[&str]) -> Result<()> {
-        let output = zerofs_command(&self.program, words, &self.config).output()?;
+        let output = zerofs_command(Command::new(&self.program), words, &self.config).output()?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} ended with {}: {}", words[0], output.status, complaint.trim());
         Ok(())
@@ -104,7 +110,8 @@ impl Node {
     /// Returns once it serves.
     pub fn spawn_replica(&self) -> Result<(Daemon, Endpoint)> {
         let address = free_address()?.to_string();
-        let command = zerofs_command(&self.program, &["run", "--read-only", "--listen", &address], &self.config);
+        let command =
+            zerofs_command(Command::new(&self.program), &["run", "--read-only", "--listen", &address], &self.config);
         let mut daemon = Daemon::spawn(command, self.config.with_file_name("replica.log"))?;
         let endpoint = Endpoint { address: Address::Tcp(address), ..self.endpoint() };
         daemon.await_ready(|| Client::connect(&endpoint, 1).map(drop)).map(|()| (daemon, endpoint))
@@ -131,8 +138,7 @@ peers = ["{peer}"]
     }
 }
 
-fn zerofs_command(program: &Path, words: &[&str], config: &Path) -> Command {
-    let mut command = Command::new(program);
+fn zerofs_command(mut command: Command, words: &[&str], config: &Path) -> Command {
     command.args(words).arg("-c").arg(config);
     // Nothing in the environment may lead the server to another store, or to ours by another way.
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
@@ -142,7 +148,14 @@ fn zerofs_command(program: &Path, words: &[&str], config: &Path) -> Command {
     command
 }
 
-fn zerofs_config(cache: &Path, data: &Path, store: Option<&Store>, address: &Address, memory_size_gb: f64) -> String {
+fn zerofs_config(
+    cache: &Path,
+    data: &Path,
+    store: Option<&Store>,
+    address: &Address,
+    memory_size_gb: f64,
+    disk_size_gb: f64,
+) -> String {
     let url = store.map_or_else(|| format!("file://{}", data.display()), Store::url);
     let aws = store.map(Store::aws_section).unwrap_or_default();
     let listen = match address {
@@ -152,7 +165,7 @@ fn zerofs_config(cache: &Path, data: &Path, store: Option<&Store>, address: &Add
     format!(
         r#"[cache]
 dir = {cache:?}
-disk_size_gb = 10.0
+disk_size_gb = {disk_size_gb:?}
 memory_size_gb = {memory_size_gb:?}
 
 [storage]

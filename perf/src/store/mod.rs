@@ -10,13 +10,19 @@ mod traffic;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
 
 pub use self::proxy::Proxy;
-use self::s3::{ACCESS_KEY, BUCKET, REGION, SECRET_KEY};
+use self::s3::{ACCESS_KEY, BUCKET, Body, REGION, SECRET_KEY};
 use crate::daemon::{Daemon, free_address};
+use crate::pattern::Pattern;
+use crate::report::median;
+
+/// The size of the objects that zerofs-fast writes to a bucket under bulk writes.
+const SEGMENT_LEN: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct StoreLaunch {
@@ -55,9 +61,21 @@ impl Store {
         format!("s3://{BUCKET}/fs")
     }
 
+    /// Where servers reach it.
+    fn endpoint(&self) -> SocketAddr {
+        self.proxy.as_ref().map_or(self.address, |proxy| proxy.address)
+    }
+
+    /// How long a full segment takes to upload, by the servers' route.
+    pub fn segment_upload_us(&self) -> Result<f64> {
+        static SEGMENT: LazyLock<Body<'_>> = LazyLock::new(|| Body::new(Pattern::new(0).bytes(0, SEGMENT_LEN).leak()));
+        let times = (0..3).map(|_| s3::time_upload(self.endpoint(), &SEGMENT)).collect::<Result<Vec<_>>>()?;
+        Ok(median(times.iter().map(|time| time.as_secs_f64() * 1e6)).expect("there are times"))
+    }
+
     /// The section of a server's configuration that leads it here.
     pub fn aws_section(&self) -> String {
-        let endpoint = self.proxy.as_ref().map_or(self.address, |proxy| proxy.address);
+        let endpoint = self.endpoint();
         format!(
             r#"[aws]
 access_key_id = "{ACCESS_KEY}"

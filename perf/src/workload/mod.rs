@@ -1,24 +1,74 @@
-//! The workloads, their shapes and their targets. `docs/benchmarking.md` defines each in words.
+//! The workloads, their shapes and their inputs. `docs/benchmarking.md` defines each in words.
 
 mod bench;
+mod beside;
 mod data;
 mod metadata;
+mod overlay;
+mod pace;
+mod target;
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use self::bench::{Bench, Limits};
+pub use self::bench::{Bench, Job, Limits};
+use self::data::{Fsync, Offsets};
+use crate::meter::Sample;
 use crate::option_name;
 use crate::pattern::BLOCK;
+use crate::size::Size;
 
-/// One operation of the sequential workloads.
 pub const MIB: u64 = 1 << 20;
-const APPEND_LEN: u64 = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+/// What one cell measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Case {
+    pub workload: Workload,
+    pub shape: Shape,
+    /// What one operation reads or writes, if it does.
+    pub size: Option<Size>,
+}
+
+impl Case {
+    /// The workload, and its size if that is not the usual one.
+    pub fn title(self) -> String {
+        match self.size.filter(|_| self.size != self.workload.usual_size()) {
+            Some(size) => format!("{} {size}", self.workload),
+            None => self.workload.to_string(),
+        }
+    }
+
+    /// The unit of its rate, and what an operation a second comes to in that unit.
+    pub fn unit(self) -> (&'static str, f64) {
+        match (self.workload, self.size) {
+            (Workload::SeqWrite | Workload::SeqRead, Some(Size(bytes))) => ("MiB/s", bytes as f64 / MIB as f64),
+            _ => ("op/s", 1.0),
+        }
+    }
+}
+
+/// What all the cells of a run have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+pub struct Inputs {
+    /// Open loop: begin this many operations a second in all, and count latency from when each was due
+    #[arg(long, value_parser = crate::positive)]
+    pub rate: Option<f64>,
+    /// Write text that zstd shrinks to about a third, in place of random bytes
+    #[arg(long)]
+    pub compressible: bool,
+    /// The data that is read or overwritten, such as 2.5G [default: 256M; 64M for unaligned-read]
+    #[arg(long, value_name = "SIZE")]
+    pub working_set: Option<Size>,
+    /// The files that lookup chooses among [default: 4096]
+    #[arg(long, value_name = "COUNT")]
+    pub lookup_files: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
     Getattr,
@@ -33,83 +83,95 @@ pub enum Workload {
     SeqWrite,
     SeqRead,
     WriteFsync,
+    UnalignedWrite,
+    UnalignedRead,
+    StatBesideWriter,
+    FsyncBesideWriter,
 }
 
 impl Workload {
-    /// Those with a [`Workload::pair_target`].
-    pub const FOR_PAIRS: [Self; 3] = [Self::RandomWrite, Self::Create, Self::SeqWrite];
+    /// Those with targets for a standalone server.
+    pub const STANDARD: [Self; 12] = [
+        Self::Getattr,
+        Self::Lookup,
+        Self::Create,
+        Self::Rename,
+        Self::Unlink,
+        Self::List,
+        Self::RandomRead,
+        Self::RandomWrite,
+        Self::Append,
+        Self::SeqWrite,
+        Self::SeqRead,
+        Self::WriteFsync,
+    ];
+    /// Those in which a standby or a distant store shows most.
+    pub const WRITERS: [Self; 4] = [Self::Create, Self::RandomWrite, Self::SeqWrite, Self::WriteFsync];
 
     /// Prepares, measures and verifies.
-    pub fn run(self, bench: &Bench<'_>) -> Result<()> {
+    pub fn run(self, bench: &Bench<'_>) -> Result<Sample> {
         match self {
-            Self::Getattr => metadata::getattr(bench),
+            Self::Getattr => metadata::prepare_getattr(bench).and_then(|()| metadata::measure_getattr(bench)),
             Self::Lookup => metadata::lookup(bench),
             Self::Create => metadata::create(bench),
             Self::Rename => metadata::rename(bench),
             Self::Unlink => metadata::unlink(bench),
             Self::List => metadata::list(bench),
             Self::RandomRead => data::random_read(bench),
-            Self::RandomWrite => data::random_write(bench),
-            Self::Append => data::append(bench, APPEND_LEN, data::Fsync::Never),
-            Self::SeqWrite => data::append(bench, MIB, data::Fsync::AtEnd),
+            Self::RandomWrite => data::random_write(bench, Offsets::Aligned),
+            Self::Append => data::append(bench, Fsync::Never),
+            Self::SeqWrite => data::append(bench, Fsync::AtEnd),
             Self::SeqRead => data::sequential_read(bench),
-            Self::WriteFsync => data::append(bench, BLOCK, data::Fsync::EachWrite),
+            Self::WriteFsync => data::append(bench, Fsync::EachWrite),
+            Self::UnalignedWrite => data::random_write(bench, Offsets::Any),
+            Self::UnalignedRead => data::unaligned_read(bench),
+            Self::StatBesideWriter => return beside::stat(bench),
+            Self::FsyncBesideWriter => return beside::fsync(bench),
+        }?;
+        bench.sample()
+    }
+
+    /// What one operation reads or writes by default.
+    pub fn usual_size(self) -> Option<Size> {
+        match self {
+            Self::Getattr | Self::Lookup | Self::Rename | Self::Unlink | Self::List | Self::StatBesideWriter => None,
+            Self::Append => Some(Size(100)),
+            Self::SeqWrite | Self::SeqRead => Some(Size(MIB)),
+            _ => Some(Size(BLOCK)),
         }
     }
 
-    pub fn unit(self) -> &'static str {
-        if matches!(self, Self::SeqWrite | Self::SeqRead) { "MiB/s" } else { "op/s" }
-    }
-
-    /// The multiple of a peer's rate that zerofs-fast aims for.
-    pub fn target(self, shape: Shape, peer: &str) -> Option<f64> {
-        let (zerofs, diod) = match self {
-            Self::Getattr | Self::Lookup => ([2., 3., 1.8], [3., 6., 2.5]),
-            Self::Create => ([4., 5., 4.], [3., 4., 2.5]),
-            Self::Rename => ([4., 10., 4.], [4., 6., 4.]),
-            Self::Unlink => ([4., 6., 4.], [4., 5., 4.]),
-            Self::List => ([8., 8., 8.], [2., 2., 2.]),
-            Self::RandomRead => ([5., 8., 5.], [2.5, 3., 2.]),
-            Self::RandomWrite => ([10., 15., 10.], [2., 3., 2.]),
-            Self::Append => ([10., 50., 10.], [2.5, 3., 2.]),
-            Self::SeqWrite => ([2., 2., 2.], [2., 2., 2.]),
-            Self::SeqRead => ([2., 3., 3.], [2., 1., 1.]),
-            Self::WriteFsync => ([3., 10., 3.], [2., 3., 3.]),
-        };
-        match peer {
-            crate::server::ZEROFS => Some(zerofs[shape as usize]),
-            crate::server::DIOD => Some(diod[shape as usize]),
-            _ => None,
-        }
-    }
-
-    /// The same when both are Connected pairs.
-    pub fn pair_target(self, shape: Shape, peer: &str) -> Option<f64> {
-        let zerofs = match self {
-            Self::RandomWrite => [5., 20., 8.],
-            Self::Create => [4., 15., 4.],
-            Self::SeqWrite => [2.5, 2.5, 2.5],
-            _ => return None,
-        };
-        (peer == crate::server::ZEROFS).then_some(zerofs[shape as usize])
+    /// Whether the null server's rate means anything. It does not where the work is storage's, or lies in what the
+    /// replies hold.
+    pub fn has_ceiling(self) -> bool {
+        !matches!(
+            self,
+            Self::List | Self::WriteFsync | Self::UnalignedRead | Self::StatBesideWriter | Self::FsyncBesideWriter
+        )
     }
 }
 
 /// How the load is spread. Each connection has a file or directory to itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Shape {
-    /// One connection with one request in flight.
+    /// One connection with one request in flight
     Depth1,
-    /// One connection with 32 requests in flight.
+    /// One connection with 32 requests in flight
     Depth32,
-    /// 16 connections with one request in flight on each.
+    /// 16 connections with one request in flight on each
     Conns16,
+    /// 1,000 connections with one request in flight on each
+    Conns1000,
 }
 
 impl Shape {
     pub fn connections(self) -> usize {
-        if self == Self::Conns16 { 16 } else { 1 }
+        match self {
+            Self::Depth1 | Self::Depth32 => 1,
+            Self::Conns16 => 16,
+            Self::Conns1000 => 1000,
+        }
     }
 
     pub fn depth(self) -> usize {
