@@ -168,7 +168,12 @@ pub(crate) async fn unlock(
 pub(crate) fn bucket_options(config: &Config, admin: &Admin) -> anyhow::Result<(BucketOptions, Threads)> {
     let count = thread::available_parallelism()?.get().clamp(2, MOST_TRANSFER_THREADS);
     let (memory, (threads, transfers)) = (Shares::of(config), Threads::start("transfer", count)?);
-    let cache = CacheOptions { dir: config.cache_dir.clone(), len: config.cache_bytes, memory: memory.disk_cache / 2 };
+    let cache = CacheOptions {
+        dir: config.cache_dir.clone(),
+        len: config.cache_bytes,
+        memory: memory.disk_cache / 2,
+        trickles: has_journals(config),
+    };
     let bucket_options = BucketOptions {
         transfers,
         download_memory: memory.downloads,
@@ -177,6 +182,10 @@ pub(crate) fn bucket_options(config: &Config, admin: &Admin) -> anyhow::Result<(
         upload_times: admin.upload_times.clone(),
     };
     Ok((bucket_options, threads))
+}
+
+fn has_journals(config: &Config) -> bool {
+    config.replication.as_ref().is_some_and(|pair| pair.journal.is_some())
 }
 
 pub(crate) fn served<H>(volume: &Volume) -> Served<H> {
@@ -222,7 +231,7 @@ pub(crate) fn volume_options(config: &Config, memory: &Shares) -> VolumeOptions 
     };
     VolumeOptions {
         log: LogOptions { commit, unwritten_limit: memory.unwritten, window_len: memory.log },
-        has_journals: config.replication.as_ref().is_some_and(|pair| pair.journal.is_some()),
+        has_journals: has_journals(config),
         fs: FsOptions {
             quota: config.quota_bytes,
             compression,

@@ -1,7 +1,7 @@
 //! The disk cache: for each segment or table, a sparse file with the parts of it that have passed through here.
 //!
 //! The files hold the bucket's own ciphertext at its own offsets, and nothing else is stored. So there is nothing to
-//! sync or to repair: whoever reads a part authenticates it, and goes to the bucket if that fails. One thread does all
+//! keep safe or to repair: whoever reads a part authenticates it, and goes to the bucket if that fails. One thread does all
 //! the writing and evicting, and no client ever waits for it.
 
 use std::collections::VecDeque;
@@ -38,6 +38,8 @@ pub struct CacheOptions {
     pub len: u64,
     /// For what waits to be written, and as much again for keeping track of the files.
     pub memory: usize,
+    /// Sync each write. Left to itself the kernel writes 100 MB at a time, and a journal on the same disk waits behind that.
+    pub trickles: bool,
 }
 
 /// Names one immutable object among those of all volumes.
@@ -91,6 +93,7 @@ impl DiskCache {
             used: 0,
             capacity,
             most_files,
+            trickles: options.trickles,
             stuck: VecDeque::new(),
             warned: None,
             _lock: lock,
@@ -193,6 +196,7 @@ struct Keeper {
     used: u64,
     capacity: u64,
     most_files: usize,
+    trickles: bool,
     /// Files that could not be removed, and the space that they still take.
     stuck: VecDeque<(FileId, u64)>,
     warned: Option<Instant>,
@@ -255,7 +259,9 @@ impl Keeper {
         if self.used > others {
             return;
         }
-        if let Err(error) = self.files.disk.write_at(&self.files.path(id), range.start, blocks) {
+        let (disk, path) = (&self.files.disk, self.files.path(id));
+        let written = disk.write_at(&path, range.start, blocks);
+        if let Err(error) = written.and_then(|()| if self.trickles { disk.sync(&path) } else { Ok(()) }) {
             self.warn(&error);
             // Nobody knows what the file holds now.
             self.remove(id, range.end - range.start);
