@@ -249,3 +249,18 @@ fn a_standby_is_a_required_copy_only_while_it_is_relied_on() {
     log.batch_stored(log.next_batch().expect("the bucket has been asked").start);
     assert!(log.gate().admits(need));
 }
+
+#[test]
+fn a_large_frame_is_shipped_and_stored_from_where_it_was_sealed() {
+    let mut pair = Pair::new();
+    let payload: Payload = [pair.sealer.seal_run(0, &data(4))].into_iter().collect();
+    let placed = pair.log.append(&pair.sealer.seal_record(&(), &payload), Effect::Grows).unwrap();
+    let sealed = pair.log.read_recent(placed.payload, 700_000).unwrap();
+    let len_in_place = |parts: Vec<Bytes>| -> usize {
+        parts.iter().filter(|part| sealed.as_ptr_range().contains(&part.as_ptr())).map(Bytes::len).sum()
+    };
+    let shipped = pair.log.shipment(Position(0), usize::MAX).into_iter().map(|(_, bytes)| bytes).collect();
+    pair.log.cut();
+    assert!(len_in_place(shipped) >= sealed.len());
+    assert!(len_in_place(pair.log.next_batch().unwrap().blocks) >= sealed.len());
+}
