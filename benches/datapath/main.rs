@@ -1,5 +1,7 @@
 //! The steps that every request or every write pays for: the codec, sealing, the append and the gate.
 
+mod cores;
+
 use std::hint::black_box;
 use std::sync::Arc;
 
@@ -30,7 +32,7 @@ fn text(len: usize) -> Vec<u8> {
 }
 
 /// A log whose disk is infinitely large and fast.
-struct NullDisk(Log);
+struct NullDisk(Arc<Log>);
 
 impl NullDisk {
     fn new(keys: &KeyRing, commit: Commit) -> Self {
@@ -41,7 +43,7 @@ impl NullDisk {
             LogOptions { commit, unwritten_limit: 8 << 20, window_len: 8 << 20 },
         );
         log.provisioned(SegmentNo::LAST);
-        Self(log)
+        Self(Arc::new(log))
     }
 
     fn drain(&self) {
@@ -127,5 +129,5 @@ fn gate(c: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, codec, sealing, append, gate);
+criterion_group!(benches, codec, sealing, append, gate, cores::log_lock, cores::mutations);
 criterion_main!(benches);

@@ -7,9 +7,10 @@ use zf_log::FrameRef;
 
 use crate::attrs::{Attrs, Cookie, InodeId, Kind, Link};
 use crate::error::{Errno, Result};
-use crate::filesystem::{Context, Filesystem, Usage};
+use crate::filesystem::{Context, Filesystem};
 use crate::name::Name;
 use crate::pages::{Chores, Entry, Extents, Listing, Names, Table, Xattrs};
+use crate::space::Usage;
 use crate::txn::Txn;
 
 /// Entries of a tree that are read at a time.

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
 use zf_log::{Bell, Log, Position, SegmentKind};
 
 const FILE_BYTES_DUE: u64 = 512 << 20;
@@ -17,7 +18,7 @@ const WAIT_FACTOR: u64 = 2;
 pub(crate) struct Backlog {
     log: Arc<Log>,
     /// Memory pinned by changes since the last checkpoint began.
-    pinned: AtomicUsize,
+    pinned: CachePadded<AtomicUsize>,
     pinned_due: u64,
     bytes_due: u64,
     /// The log's segment and length when the last checkpoint began.
@@ -32,7 +33,7 @@ impl Backlog {
     /// checkpoint's copies of them, which take less than half their weight each as rows and as a table file.
     pub fn new(memory: usize, log: Arc<Log>) -> Self {
         Self {
-            pinned: AtomicUsize::new(0),
+            pinned: CachePadded::default(),
             pinned_due: memory as u64 / WAIT_FACTOR,
             bytes_due: if log.kind() == SegmentKind::File { FILE_BYTES_DUE } else { OBJECT_BYTES_DUE },
             cut_segment: AtomicU64::new(log.head().segment().0),

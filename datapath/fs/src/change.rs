@@ -8,10 +8,10 @@ use zf_log::{FrameRef, Placed};
 
 use crate::attrs::{Attrs, Cookie, InodeId};
 use crate::error::Result;
-use crate::filesystem::Usage;
 use crate::ledger::Receipt;
 use crate::name::Name;
 use crate::pages::{Chores, Entry, Extent, Extents, Inode, Listing, Names, Shard, Xattrs};
+use crate::space::Usage;
 
 /// The metadata of one record.
 #[derive(Default, Serialize, Deserialize)]

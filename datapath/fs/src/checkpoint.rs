@@ -7,9 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zf_log::Position;
 
-use crate::filesystem::{Filesystem, Usage};
+use crate::filesystem::Filesystem;
 use crate::outside::IndexKey;
 use crate::pages::ShardNo;
+use crate::space::Usage;
 
 /// Pages copied under one hold of a shard's lock.
 const CAPTURE_STEP: usize = 8;

@@ -14,9 +14,10 @@ use zf_log::{Bell, Effect, Payload};
 
 use crate::attrs::{Attrs, InodeId, Stat};
 use crate::error::{Errno, Error, Result};
-use crate::filesystem::{Context, Filesystem, Usage};
+use crate::filesystem::{Context, Filesystem};
 use crate::ledger::Outcome;
 use crate::pages::{Chores, ShardNo};
+use crate::space::Usage;
 use crate::txn::Txn;
 
 /// How long an unlinked file is kept for a client that lost its connection: as long as clients retry.

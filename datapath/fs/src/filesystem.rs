@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 use zf_log::{Compression, Epoch, KeyRing, Leave, Log, Payload, Position, ScannedRecord, Sealer};
 
 use crate::attrs::{Attrs, InodeId, Kind};
@@ -19,6 +19,7 @@ use crate::error::{Errno, Error, Result, require};
 use crate::ledger::{Ledger, Operation, Outcome, Receipt, Search};
 use crate::outside::{Clock, Index};
 use crate::pages::{Cache, Fill, INODES_PER_PAGE};
+use crate::space::Space;
 use crate::tally::{Count, Tally};
 use crate::txn::Txn;
 
@@ -44,34 +45,11 @@ pub struct Filesystem {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) epoch: Epoch,
     keys: Arc<KeyRing>,
-    options: FsOptions,
+    pub(crate) options: FsOptions,
     next_ino: AtomicU64,
-    pub(crate) used_bytes: AtomicU64,
-    pub(crate) used_inodes: AtomicU64,
-    pub(crate) freed_bytes: AtomicU64,
-    /// Held from the quota check until the growth is counted, so that two cores cannot both take the last bytes.
-    growing: Mutex<()>,
+    pub(crate) space: CachePadded<Space>,
     /// One for each context.
     tallies: Mutex<Vec<Arc<Tally>>>,
-}
-
-/// What the filesystem holds. As a difference, its fields wrap around.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    pub bytes: u64,
-    pub inodes: u64,
-}
-
-impl Usage {
-    pub(crate) fn add(&mut self, attrs: &Attrs) {
-        self.bytes = self.bytes.wrapping_add(attrs.allocated);
-        self.inodes = self.inodes.wrapping_add((!attrs.doomed).into());
-    }
-
-    pub(crate) fn subtract(&mut self, attrs: &Attrs) {
-        self.bytes = self.bytes.wrapping_sub(attrs.allocated);
-        self.inodes = self.inodes.wrapping_sub((!attrs.doomed).into());
-    }
 }
 
 /// What one thread brings to its operations.
@@ -135,10 +113,7 @@ impl Filesystem {
             chores: ChoreQueue::default(),
             epoch: keys.epoch(),
             next_ino: AtomicU64::new(InodeId::range_of(keys.epoch()).start),
-            used_bytes: AtomicU64::new(state.usage.bytes),
-            used_inodes: AtomicU64::new(state.usage.inodes),
-            freed_bytes: AtomicU64::new(0),
-            growing: Mutex::new(()),
+            space: Space::new(state.usage).into(),
             tallies: Mutex::default(),
             log,
             clock,
@@ -281,45 +256,6 @@ impl Filesystem {
         };
         cx.pins.clear();
         result
-    }
-
-    /// What clients are told, and what the quota is checked against. Unlinked files count only while they are open.
-    pub fn usage(&self) -> Usage {
-        let (stored, abandoned) = (self.stored_usage(), self.chores.abandoned());
-        Usage {
-            bytes: stored.bytes.saturating_sub(abandoned.bytes),
-            inodes: stored.inodes.saturating_sub(abandoned.inodes),
-        }
-    }
-
-    /// The file data that has lost its extents since the start, by being overwritten or removed.
-    pub fn freed_bytes(&self) -> u64 {
-        self.freed_bytes.load(Relaxed)
-    }
-
-    pub fn quota(&self) -> Option<u64> {
-        self.options.quota
-    }
-
-    /// Counts unlinked files until they are gone.
-    pub fn stored_usage(&self) -> Usage {
-        Usage { bytes: self.used_bytes.load(Relaxed), inodes: self.used_inodes.load(Relaxed) }
-    }
-
-    pub(crate) fn add_usage(&self, difference: Usage) {
-        for (total, difference) in [(&self.used_bytes, difference.bytes), (&self.used_inodes, difference.inodes)] {
-            if difference != 0 {
-                total.fetch_add(difference, Relaxed);
-            }
-        }
-    }
-
-    /// Checks that the quota has room for `growth`, and keeps that room while the guard lives.
-    pub(crate) fn reserve(&self, growth: u64) -> Result<Option<MutexGuard<'_, ()>>> {
-        let Some(quota) = self.options.quota.filter(|_| growth > 0) else { return Ok(None) };
-        let guard = self.growing.lock();
-        require(self.usage().bytes.saturating_add(growth) <= quota, Errno::NOSPC)?;
-        Ok(Some(guard))
     }
 }
 

@@ -11,8 +11,9 @@ use zf_log::ScannedRecord;
 use crate::change::{Body, Change, Edit};
 use crate::checkpoint::IndexedState;
 use crate::error::{Errno, Result};
-use crate::filesystem::{Context, Filesystem, Usage};
+use crate::filesystem::{Context, Filesystem};
 use crate::pages::{INODES_PER_PAGE, ShardNo};
+use crate::space::Usage;
 use crate::txn::Txn;
 
 impl Filesystem {
@@ -79,8 +80,8 @@ impl Filesystem {
     }
 
     fn set_usage(&self, usage: Usage) {
-        self.used_bytes.store(usage.bytes, Relaxed);
-        self.used_inodes.store(usage.inodes, Relaxed);
+        self.space.bytes.store(usage.bytes, Relaxed);
+        self.space.inodes.store(usage.inodes, Relaxed);
     }
 
     /// Takes the place of a replay up to where `standby` has come, which must be at or beyond the `state` that this

@@ -5,9 +5,9 @@ use std::ops::{Range, RangeInclusive};
 use zf_log::{DecodeError, FrameRef};
 
 use crate::attrs::InodeId;
-use crate::filesystem::Usage;
 use crate::outside::IndexKey;
 use crate::pages::{Contents, Extent, Extents, Node, Page};
+use crate::space::Usage;
 
 /// The keys of all pages begin with one of these bytes.
 pub const PAGE_ROWS: RangeInclusive<u8> = b'I'..=b'N';

@@ -13,8 +13,9 @@ use zf_log::{Effect, FrameRef, Payload, Placed};
 use crate::attrs::{Attrs, InodeId, Stat, Timestamp};
 use crate::change::{Change, Edit};
 use crate::error::{Errno, Error, Result, require};
-use crate::filesystem::{Context, Filesystem, Usage};
+use crate::filesystem::{Context, Filesystem};
 use crate::pages::{Inode, Shard, ShardNo};
+use crate::space::Usage;
 use crate::tally::Count;
 
 pub struct Txn<'a> {
@@ -172,7 +173,7 @@ impl<'a> Txn<'a> {
         let (placed, metadata_len) = (fs.log.append(&record, self.effect)?, record.metadata_len());
         self.cx.depends_on = placed.end;
         if self.freed > 0 {
-            fs.freed_bytes.fetch_add(self.freed, Relaxed);
+            fs.space.freed.fetch_add(self.freed, Relaxed);
         }
         let dirtied = self.apply(payload.frames(), placed);
         // In memory a change takes up to twice its size in the log.

@@ -4,6 +4,7 @@ mod standby;
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Poll, Waker};
 use std::thread;
@@ -13,7 +14,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use zf_fs::{
     BoxFuture, Cause, Clock, Context, Credentials, Errno, Expect, Filesystem, FsOptions, Index, IndexKey, IndexedState,
-    InodeId, Kind, NewNode, OpId, Operation, Outcome, Release, Timestamp, Txn,
+    InodeId, Kind, NewNode, OpId, Operation, Outcome, Release, SetAttrs, Timestamp, Txn,
 };
 use zf_log::{Commit, Compression, Epoch, KeyRing, Log, LogOptions, MasterKey, Payload, Salt, SegmentKind, SegmentNo};
 
@@ -46,18 +47,14 @@ fn filesystem(
     kind: SegmentKind,
     epochs: u8,
     filter_memory: usize,
+    quota: Option<u64>,
 ) -> Filesystem {
     let salts = (1..=epochs).map(|epoch| (Epoch(epoch.into()), Salt([epoch; 16])));
     let keys = Arc::new(KeyRing::new(MasterKey([1; 32].into()), salts));
     let options = LogOptions { commit: Commit::Logged, unwritten_limit: 16 << 20, window_len: 1 << 20 };
     let log = Arc::new(Log::new(kind, SegmentNo(0), &keys, options));
-    let options = FsOptions {
-        quota: None,
-        compression: Compression::Lz4,
-        page_memory: 0,
-        backlog_memory: 16 << 20,
-        filter_memory,
-    };
+    let options =
+        FsOptions { quota, compression: Compression::Lz4, page_memory: 0, backlog_memory: 16 << 20, filter_memory };
     Filesystem::new(state, log, keys, world.clone(), world.clone(), options)
 }
 
@@ -97,8 +94,12 @@ struct Rig {
 
 impl Rig {
     fn new(filter_memory: usize) -> Self {
+        Self::with_quota(filter_memory, None)
+    }
+
+    fn with_quota(filter_memory: usize, quota: Option<u64>) -> Self {
         let world = Arc::new(World::default());
-        let fs = filesystem(&IndexedState::default(), &world, SegmentKind::File, 1, filter_memory);
+        let fs = filesystem(&IndexedState::default(), &world, SegmentKind::File, 1, filter_memory, quota);
         fs.log().provisioned(SegmentNo(2));
         let mut cx = fs.context();
         finish(fs.format(&mut cx)).unwrap();
@@ -221,4 +222,43 @@ fn an_operation_that_carries_on_after_losing_a_lock_starts_over_with_it() {
     held.unwrap();
     step.wait();
     assert_eq!(reported.recv_timeout(Duration::from_secs(20)), Ok((Ok(InodeId::ROOT), 2)));
+}
+
+#[test]
+fn of_two_cores_that_race_for_the_last_room_exactly_one_gets_it() {
+    const ROUNDS: usize = 2000;
+    let mut rig = Rig::with_quota(0, Some(1));
+    // An inode's page decides its lock, and each context has pages of its own.
+    let files = [b"a", b"b"].map(|name| {
+        rig.cx = rig.fs.context();
+        let node = NewNode::new(Kind::File, 0o644, 0);
+        match rig.mutate(None, |txn| txn.create(&root(), InodeId::ROOT, name, node).map(Outcome::Inode)) {
+            Ok(Outcome::Inode(file)) => file.ino,
+            other => panic!("{other:?}"),
+        }
+    });
+    let (fs, arrivals) = (&rig.fs, AtomicUsize::new(0));
+    // A barrier that sleeps would let them go too far apart.
+    let meet = || {
+        let both = (arrivals.fetch_add(1, SeqCst) / 2 + 1) * 2;
+        while arrivals.load(SeqCst) < both {
+            thread::yield_now();
+        }
+    };
+    let race = |file| {
+        let (mut cx, mut payload) = (fs.context(), Payload::default());
+        cx.sealer.seal_inline(0, b"x", &mut payload);
+        let write = |txn: &mut Txn<'_>| txn.write(&root(), file, 0, payload.frames()).map(Outcome::Written);
+        let empty = SetAttrs { size: Some(0), ..SetAttrs::default() };
+        let truncate = |txn: &mut Txn<'_>| txn.setattr(&root(), file, empty, None).map(Outcome::Inode);
+        let round = |_| {
+            meet();
+            let has_won = fs.mutate(&mut cx, None, &payload, write).is_ok();
+            meet();
+            (has_won, fs.mutate(&mut cx, None, Payload::EMPTY, truncate).is_ok())
+        };
+        Vec::from_iter((0..ROUNDS).map(round))
+    };
+    let [a, b] = thread::scope(|scope| files.map(|file| scope.spawn(move || race(file))).map(|it| it.join().unwrap()));
+    assert_eq!(a.into_iter().zip(b).position(|(a, b)| a.0 == b.0 || !a.1 || !b.1), None);
 }

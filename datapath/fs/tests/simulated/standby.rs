@@ -20,7 +20,7 @@ struct Node {
 
 impl Node {
     fn new(state: &IndexedState, world: Arc<World>, epochs: u8) -> Self {
-        let fs = filesystem(state, &world, SegmentKind::Object, epochs, 1 << 20);
+        let fs = filesystem(state, &world, SegmentKind::Object, epochs, 1 << 20, None);
         Self { cx: fs.context(), world, fs }
     }
 

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use bytes::Bytes;
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::aligned::BLOCK_LEN;
@@ -41,16 +42,13 @@ pub struct LogOptions {
     pub window_len: usize,
 }
 
+/// Every request reads some of it, so what each append writes is on cache lines of its own.
 pub struct Log {
-    state: Mutex<State>,
+    state: CachePadded<Mutex<State>>,
     gate: Gate,
     kind: SegmentKind,
     options: LogOptions,
-    /// The end of the newest record.
-    newest: AtomicU64,
-    end: AtomicU64,
-    /// The bytes of all records so far. Positions do not tell, since they skip the unused end of each segment.
-    appended: AtomicU64,
+    tip: CachePadded<Tip>,
     /// Lets cores ask [`Log::next_batch`] on every turn without taking the lock.
     batch_due: AtomicBool,
     disk_full: AtomicBool,
@@ -63,6 +61,15 @@ pub struct Log {
     pub progress: Bell,
     /// Rings when a segment's file has been begun or finished.
     pub segment_turned: Bell,
+}
+
+/// What can be learnt of the tail without its lock.
+struct Tip {
+    /// The end of the newest record.
+    newest: AtomicU64,
+    end: AtomicU64,
+    /// The bytes of all records so far. Positions do not tell, since they skip the unused end of each segment.
+    appended: AtomicU64,
 }
 
 struct State {
@@ -143,13 +150,11 @@ impl Log {
             removals_end: start,
         };
         Self {
-            end: AtomicU64::new(state.tail.window.head().0),
-            state: Mutex::new(state),
+            tip: Tip { newest: start.0.into(), end: state.tail.window.head().0.into(), appended: 0.into() }.into(),
+            state: Mutex::new(state).into(),
             gate: Gate::new(start, options.commit),
             kind,
             options,
-            newest: AtomicU64::new(start.0),
-            appended: AtomicU64::new(0),
             batch_due: AtomicBool::new(false),
             disk_full: AtomicBool::new(false),
             writer: OnceLock::new(),
@@ -171,12 +176,12 @@ impl Log {
 
     /// The end of the newest record.
     pub fn head(&self) -> Position {
-        Position(self.newest.load(Ordering::Acquire))
+        Position(self.tip.newest.load(Ordering::Acquire))
     }
 
     /// The bytes of all the records that this process has appended.
     pub fn appended(&self) -> u64 {
-        self.appended.load(Ordering::Relaxed)
+        self.tip.appended.load(Ordering::Relaxed)
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -210,8 +215,8 @@ impl Log {
 
         let placed = state.tail.put(record);
         state.records += 1;
-        self.newest.store(placed.end.0, Ordering::Release);
-        self.appended.store(self.appended() + len, Ordering::Relaxed);
+        self.tip.newest.store(placed.end.0, Ordering::Release);
+        self.tip.appended.store(self.appended() + len, Ordering::Relaxed);
         self.note_due(&state);
         Ok(placed)
     }
@@ -348,7 +353,7 @@ impl Log {
 
     /// Publishes what cores look at on every turn. Returns whether a batch is due.
     fn note_due(&self, state: &State) -> bool {
-        self.end.store(state.tail.window.head().0, Ordering::Release);
+        self.tip.end.store(state.tail.window.head().0, Ordering::Release);
         let is_due = state.tail.is_due();
         // Every core polls this flag, so it is written only when it changes.
         if self.batch_due.load(Ordering::Relaxed) != is_due {

@@ -16,7 +16,7 @@ impl Log {
     /// The end of all bytes so far, including those that close a batch.
     #[inline]
     pub fn end(&self) -> Position {
-        Position(self.end.load(Ordering::Acquire))
+        Position(self.tip.end.load(Ordering::Acquire))
     }
 
     /// Up to `limit` bytes that follow `shipped`, in the log's own buffers. If those have left memory they are in storage,
@@ -71,9 +71,9 @@ impl Log {
         assert!(state.records == 0 && tail.position() == state.tail.batch_start, "the tail starts where storage ends");
         while let Some(record) = tail.open_next(keys) {
             let (end, payload) = (record.placed.end, tail.payload(&record));
-            self.appended.fetch_add((record.metadata.len() + payload.len()) as u64, Ordering::Relaxed);
+            self.tip.appended.fetch_add((record.metadata.len() + payload.len()) as u64, Ordering::Relaxed);
             state.tail.put_inherited(record, &payload);
-            self.newest.store(end.0, Ordering::Release);
+            self.tip.newest.store(end.0, Ordering::Release);
         }
         state.tail.end_batch();
         self.note_due(&state);
