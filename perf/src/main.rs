@@ -9,6 +9,7 @@ mod daemon;
 mod databases;
 mod failover;
 mod idle;
+mod matrix;
 mod meter;
 mod mount;
 mod null;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::Resettable;
 use clap::{ArgGroup, Parser, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -84,6 +86,17 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         json: Option<PathBuf>,
     },
+    /// Compare in a directory, on MinIO near and far, and as pairs, and write tables and charts
+    #[command(mut_arg("ours", |arg| arg.required(true)), mut_arg("minio", |arg| arg.conflicts_with(Resettable::Reset)))]
+    #[command(mut_arg("journals", |arg| arg.hide(true).conflicts_with("ours")))]
+    Matrix {
+        #[command(flatten)]
+        programs: Programs,
+        #[command(flatten)]
+        settings: matrix::Settings,
+    },
+    /// Make one set of tables and charts from several runs of matrix
+    Merge(matrix::Merge),
     /// Fill one server with many small files and a big one, restart it, and read everything back
     #[command(group(ArgGroup::new("one").args(["ours", "diod", "zerofs", "address"]).required(true)))]
     Scale {
@@ -185,6 +198,8 @@ fn main() -> Result<()> {
             let null = Vec::from_iter(null.then(|| programs.null()).transpose()?);
             compare(&plan, &[variants.expand(started)?, server, null].concat(), baseline.as_deref(), json)
         }
+        Command::Matrix { programs, settings } => settings.run(&programs),
+        Command::Merge(merge) => merge.run(),
         Command::Null { address } => match null::serve(&address.as_str().into())? {},
         Command::Scale { running, programs, scale } => {
             let server = running.server().or(programs.servers(scale.memory_size_gb, false, None).pop());

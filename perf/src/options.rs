@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use zf_wire::{Dialect, MAX_MSIZE};
 
@@ -35,7 +35,7 @@ impl Running {
     }
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct Programs {
     /// Start this zerofs-fast binary
     #[arg(long, value_name = "PATH", requires = "dir")]
@@ -80,6 +80,15 @@ impl Programs {
     /// Like `servers`, with a proxy only where it has a delay to add, since it takes CPU time from them.
     pub fn placed(&self, memory_size_gb: f64, pair: bool, store_ms: u64) -> Vec<Server> {
         self.servers(memory_size_gb, pair, (store_ms > 0).then(|| Duration::from_millis(store_ms)))
+    }
+
+    pub fn in_directory(&self) -> Self {
+        Self { minio: None, ..self.clone() }
+    }
+
+    pub fn on_minio(&self, journals: bool) -> Result<Self> {
+        ensure!(self.minio.is_some(), "it needs --minio");
+        Ok(Self { diod: None, journals, ..self.clone() })
     }
 
     pub fn null(&self) -> Result<Server> {

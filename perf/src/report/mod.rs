@@ -14,7 +14,7 @@ use crate::server::{OURS, Placement};
 use crate::workload::{Case, Inputs};
 
 /// One interleaved run.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub servers: Vec<Terms>,
     pub baseline: Option<String>,
@@ -28,7 +28,7 @@ pub struct Report {
 }
 
 /// How one server was spoken to.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Terms {
     pub name: String,
     pub dialect: String,
@@ -37,7 +37,7 @@ pub struct Terms {
 }
 
 /// One case on every server.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cell {
     #[serde(flatten)]
     pub case: Case,
@@ -49,17 +49,17 @@ pub struct Cell {
 /// One server's samples of a cell, or why it has none. They are empty if it sat the cell out.
 pub type Rounds = Result<Vec<Sample>>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Failure {
     server: String,
     error: String,
 }
 
 /// One server's rounds of a cell.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Outcome {
-    pub server: String,
-    pub rate: f64,
+    server: String,
+    rate: f64,
     /// The range of the rounds' rates, as a fraction of their median.
     spread: f64,
     /// Whether a round met the write limit before its time was up.
@@ -77,7 +77,7 @@ pub struct Outcome {
 }
 
 /// The medians of some samples, but for memory, which is their greatest.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Costs {
     p50_us: f64,
     p99_us: f64,
@@ -91,9 +91,9 @@ pub struct Costs {
 pub struct Comparison {
     /// How many times better: in rate, or at a fixed rate in p99.
     pub ratio: f64,
-    pub target: Option<f64>,
+    target: Option<f64>,
     /// `None` also if either pair went Solo.
-    pub target_met: Option<bool>,
+    target_met: Option<bool>,
     p99_better: bool,
 }
 
@@ -191,19 +191,23 @@ pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 #[cfg(test)]
+impl Report {
+    /// An empty one, of ours and `peer`.
+    pub fn against(peer: &str) -> Self {
+        let terms = |name: &str| Terms { name: name.into(), dialect: "".into(), msize: 0, removal: Removal::Unlinkat };
+        let (servers, baseline) = (vec![terms(OURS), terms(peer)], Some(peer.into()));
+        let (placement, inputs) = Default::default();
+        Self { servers, baseline, placement, inputs, seconds: 1.0, rounds: 1, cells: Vec::new() }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::meter::Pace;
     use crate::server::{DIOD, ZEROFS};
     use crate::size::Size;
     use crate::workload::{Shape, Workload};
-
-    fn report(peer: &str) -> Report {
-        let terms = |name: &str| Terms { name: name.into(), dialect: "".into(), msize: 0, removal: Removal::Unlinkat };
-        let (servers, baseline) = (vec![terms(OURS), terms(peer)], Some(peer.into()));
-        let (placement, inputs) = Default::default();
-        Report { servers, baseline, placement, inputs, seconds: 1.0, rounds: 1, cells: Vec::new() }
-    }
 
     fn case(workload: Workload, shape: Shape) -> Case {
         Case { workload, shape, size: workload.usual_size() }
@@ -222,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_cell_in_which_either_pair_went_solo_is_not_judged() {
-        let report = Report { placement: Placement { pair: true, ..Placement::default() }, ..report(ZEROFS) };
+        let report = Report { placement: Placement { pair: true, ..Placement::default() }, ..Report::against(ZEROFS) };
         let round = |operations, went_solo| Ok(vec![Sample { went_solo, ..sample(operations, 1.0) }]);
         for (ours, peer, met) in [(false, false, Some(true)), (true, false, None), (false, true, None)] {
             let rounds = vec![round(16, ours), round(1, peer)];
@@ -238,7 +242,7 @@ mod tests {
         let rounds = |counts: [u64; 3], p99_us| Ok(counts.map(|operations| sample(operations, p99_us)).to_vec());
         let samples = || vec![rounds([900, 400, 300], 20.0), rounds([100, 90, 110], 10.0)];
         for (shape, met) in [(Shape::Depth1, Some(true)), (Shape::Depth32, Some(false)), (Shape::Conns1000, None)] {
-            let results = Cell::new(&report(DIOD), case(Workload::Getattr, shape), samples()).results;
+            let results = Cell::new(&Report::against(DIOD), case(Workload::Getattr, shape), samples()).results;
             let ours = results[0].against_baseline.unwrap();
             assert_eq!((ours.ratio, ours.target_met, ours.p99_better), (4.0, met, false));
             assert_eq!(results[0].spread, 1.5);
@@ -249,13 +253,13 @@ mod tests {
     #[test]
     fn another_size_scales_the_rate_and_has_no_target() {
         let case = Case { size: Some(Size(10 << 20)), ..case(Workload::SeqRead, Shape::Depth1) };
-        let cell = Cell::new(&report(DIOD), case, vec![Ok(vec![sample(7, 1.0)]), Ok(vec![sample(1, 1.0)])]);
+        let cell = Cell::new(&Report::against(DIOD), case, vec![Ok(vec![sample(7, 1.0)]), Ok(vec![sample(1, 1.0)])]);
         assert_eq!((cell.results[0].rate, cell.results[0].against_baseline.unwrap().target), (70.0, None));
     }
 
     #[test]
     fn a_fixed_rate_compares_tails_and_names_what_fell_behind() {
-        let report = Report { inputs: Inputs { rate: Some(1000.0), ..Inputs::default() }, ..report(DIOD) };
+        let report = Report { inputs: Inputs { rate: Some(1000.0), ..Inputs::default() }, ..Report::against(DIOD) };
         let cases = [(1, 0.5, None), (300, 0.5, Some(Limit::Server)), (300, 0.99, Some(Limit::Generator))];
         for (backlog, generator_load, behind) in cases {
             let pace = Some(Pace { due: 1000, backlog, unsent: 0, lag_p99_us: 0.0 });
@@ -273,7 +277,7 @@ mod tests {
             [(300.0, None, true), (301.0, None, false), (900.0, Some(900.0), true), (901.0, Some(900.0), false)];
         for (p99_us, segment_upload_us, met) in cases {
             let beside = Some(Beside { quiet_p99_us: 100.0, segment_upload_us, writer_mib_per_s: 1.0 });
-            let (report, rounds) = (report(DIOD), vec![Ok(vec![Sample { beside, ..sample(1, p99_us) }])]);
+            let (report, rounds) = (Report::against(DIOD), vec![Ok(vec![Sample { beside, ..sample(1, p99_us) }])]);
             let cell = Cell::new(&report, case(Workload::FsyncBesideWriter, Shape::Depth1), rounds);
             assert_eq!(report.rows(&cell).contains("missed"), !met);
         }
