@@ -114,6 +114,19 @@ impl Drop for Frozen {
     }
 }
 
+/// Runs a command, which must succeed.
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
+    ensure!(output.status.success(), "{command:?} ended with {}: {:.500}", output.status, said.trim());
+    Ok(output.stdout)
+}
+
+pub fn seconds_for(command: &mut Command) -> Result<f64> {
+    let start = Instant::now();
+    output(command).map(|_| start.elapsed().as_secs_f64())
+}
+
 /// A loopback address that was free a moment ago.
 pub fn free_address() -> Result<SocketAddr> {
     // Servers that start together may not have bound the ones that they were given.

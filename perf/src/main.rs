@@ -21,6 +21,7 @@ mod server;
 mod size;
 mod store;
 mod table;
+mod tree;
 mod workload;
 
 use std::path::PathBuf;
@@ -97,7 +98,7 @@ enum Command {
     },
     /// Make one set of tables and charts from several runs of matrix
     Merge(matrix::Merge),
-    /// Fill one server with many small files and a big one, restart it, and read everything back
+    /// Fill one server with many small files and a big one, and see what gets dearer as it grows
     #[command(group(ArgGroup::new("one").args(["ours", "diod", "zerofs", "address"]).required(true)))]
     Scale {
         #[command(flatten)]

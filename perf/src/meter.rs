@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,6 +10,8 @@ use hdrhistogram::Histogram;
 use rustix::param::clock_ticks_per_second;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+
+use crate::client::{Client, Lane};
 
 const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
 /// The quantiles of [`Sample::tail_us`], evenly spaced on a scale of nines.
@@ -108,6 +111,22 @@ impl Meter {
         self.server_cpu.set(self.server_cpu.get() + (server_cpu()? - server_before));
         self.own_cpu.set(self.own_cpu.get() + (thread_cpu_time()? - own_before));
         Ok(())
+    }
+
+    /// A window in which `work` is done and counted for each of `numbers`, many at a time.
+    pub fn time_each(
+        &self,
+        client: &Client,
+        numbers: Range<u64>,
+        work: impl AsyncFn(Lane<'_>, u64) -> Result<()>,
+    ) -> Result<()> {
+        let timed = async |lane: Lane<'_>, n| {
+            let start = Instant::now();
+            work(lane, n).await?;
+            self.record(start);
+            Ok(())
+        };
+        self.window(|| client.for_each(|_| numbers.clone(), timed))
     }
 
     /// Counts an operation that began at `start` and has just ended. Returns the present, to save a look at the clock.

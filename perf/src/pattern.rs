@@ -3,6 +3,9 @@
 //! Each 4 KiB block is a stamp that names the file, its version and the block, followed by a window on one pool of
 //! random bytes, or of text. Sending points at the pool and verifying compares with it: neither generates data.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -144,6 +147,12 @@ impl std::ops::Deref for Name {
 
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl AsRef<Path> for Name {
+    fn as_ref(&self) -> &Path {
+        OsStr::from_bytes(&self.0).as_ref()
     }
 }
 

@@ -83,6 +83,16 @@ impl Lane<'_> {
         self.remove(how, dfid, name, 0).await
     }
 
+    /// Like `unlink`, in the directory `dir` below `from`.
+    pub async fn unlink_below(self, how: Removal, from: Fid, dir: &[u8], name: &[u8]) -> Result<()> {
+        if how == Removal::WalkAndRemove {
+            return self.perform(Request::Remove { fid: self.walk(from, &[dir, name]).await? }).await;
+        }
+        let fid = self.walk(from, &[dir]).await?;
+        self.unlink(how, fid, name).await?;
+        self.clunk(fid).await
+    }
+
     async fn remove(self, how: Removal, dfid: Fid, name: &[u8], flags: u32) -> Result<()> {
         let request = match how {
             Removal::Unlinkat => Request::Unlinkat { dfid, name: Str(name), flags },

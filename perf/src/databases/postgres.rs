@@ -11,8 +11,7 @@ use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
 
 use super::Database;
-use crate::daemon::{Daemon, free_address};
-use crate::mount::output;
+use crate::daemon::{Daemon, free_address, output};
 
 const NOBODY: u32 = 65534;
 const CLIENTS: &str = "4";

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::mounted::output;
+use crate::daemon::output;
 
 pub const MIB: f64 = (1 << 20) as f64;
 const FILE: &str = "fio.data";

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use zf_wire::Dialect;
 
-pub use self::mounted::{Mounted, output};
+pub use self::mounted::Mounted;
 use self::tree::Tree;
 use crate::report::median;
 use crate::server::{OURS, Server, Source};

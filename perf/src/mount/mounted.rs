@@ -1,15 +1,14 @@
-//! A mount that we started, and the programs that run on it.
+//! A mount that we started.
 
 use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, output};
 use crate::server::Owned;
 
 pub struct Mounted {
@@ -47,17 +46,4 @@ impl Drop for Mounted {
             eprintln!("{error:#}");
         }
     }
-}
-
-/// Runs a command, which must succeed.
-pub fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
-    ensure!(output.status.success(), "{command:?} ended with {}: {:.500}", output.status, said.trim());
-    Ok(output.stdout)
-}
-
-pub fn seconds_for(command: &mut Command) -> Result<f64> {
-    let start = Instant::now();
-    output(command).map(|_| start.elapsed().as_secs_f64())
 }

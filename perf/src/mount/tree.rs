@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::mounted::{output, seconds_for};
+use crate::daemon::{output, seconds_for};
 
 const FILES_PER_DIR: usize = 50;
 const LONGEST_FILE: usize = 8 << 10;

@@ -190,19 +190,14 @@ impl Owned {
         self.store.as_ref().and_then(|store| store.proxy.as_ref()).expect("there is a store with a proxy")
     }
 
-    /// Stops a lone server cleanly and starts it again on the same data.
-    pub fn restart(&mut self) -> Result<()> {
-        self.stop()?;
-        self.start_again(Cache::Kept).map(drop)
-    }
-
     /// Starts the stopped server on the same data, and waits until it serves. Returns when its process began.
     pub fn start_again(&mut self, cache: Cache) -> Result<Instant> {
         let start = self.nodes[0].respawn(cache)?;
         self.nodes[0].await_attach().map(|()| start)
     }
 
-    fn stop(&mut self) -> Result<()> {
+    /// Stops a lone server cleanly.
+    pub fn stop(&mut self) -> Result<()> {
         // diod 1.0.24 can crash while it handles SIGTERM, and has nothing to save.
         self.nodes[0].daemon.stop(if self.flavor == Flavor::Diod { Signal::KILL } else { Signal::TERM })
     }

@@ -6,14 +6,14 @@ use std::process::Command;
 use std::time::Instant;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::getuid;
 use zf_wire::Dialect;
 
 use super::{Cache, Flavor, Launch};
 use crate::DEFAULT_MSIZE;
 use crate::client::{Address, Client, Endpoint};
-use crate::daemon::{Daemon, free_address};
+use crate::daemon::{Daemon, free_address, output};
 use crate::store::Store;
 
 pub struct Node {
@@ -101,10 +101,7 @@ impl Node {
 
     /// Runs a command with this node's configuration.
     pub fn ask(&self, words: &[&str]) -> Result<()> {
-        let output = zerofs_command(Command::new(&self.program), words, &self.config).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{} ended with {}: {}", words[0], output.status, complaint.trim());
-        Ok(())
+        output(&mut zerofs_command(Command::new(&self.program), words, &self.config)).map(drop)
     }
 
     /// Returns once it serves.

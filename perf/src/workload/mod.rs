@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bench::{Bench, Job, Limits};
 use self::data::{Fsync, Offsets};
+pub use self::overlay::Overlay;
 use crate::meter::Sample;
 use crate::option_name;
 use crate::pattern::BLOCK;
