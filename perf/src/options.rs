@@ -82,8 +82,9 @@ impl Programs {
         self.servers(memory_size_gb, pair, (store_ms > 0).then(|| Duration::from_millis(store_ms)))
     }
 
+    /// ZeroFS does not start in a directory, which lacks conditional writes.
     pub fn in_directory(&self) -> Self {
-        Self { minio: None, ..self.clone() }
+        Self { minio: None, zerofs: None, ..self.clone() }
     }
 
     pub fn on_minio(&self, journals: bool) -> Result<Self> {

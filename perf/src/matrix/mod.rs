@@ -44,7 +44,7 @@ impl Setup {
             Self::Directory => "In a directory".into(),
             Self::Far => format!("MinIO {FAR_MS} ms away"),
             Self::Pair => "A pair on MinIO".into(),
-            Self::Journals => format!("A pair with journals, MinIO {FAR_MS} ms away"),
+            Self::Journals => format!("With journals, {FAR_MS} ms away"),
         }
     }
 }
@@ -78,7 +78,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Rewrites the output after each cell, so that a run that is cut off loses only one.
+    /// Rewrites the output after each cell, so that a run that is cut off loses only one. A setup that cannot
+    /// start does not stop the others.
     pub fn run(&self, programs: &Programs) -> Result<()> {
         let mut lineups = Vec::new();
         for &setup in or_all(&self.setups) {
@@ -91,16 +92,22 @@ impl Settings {
             servers.extend((!self.no_null).then(|| programs.null()).transpose()?);
             lineups.push((setup, servers));
         }
-        let mut sections = Vec::new();
+        let (mut sections, mut abandoned) = (Vec::new(), Vec::new());
         publish(&sections, &self.out)?;
-        for (index, (setup, servers)) in lineups.into_iter().enumerate() {
-            print!("{}## {}\n\n", if index > 0 { "\n" } else { "" }, setup.title());
-            self.plan.run(&servers, choose_baseline(&servers, None)?, |report| {
-                sections.truncate(index);
+        for (setup, servers) in lineups {
+            println!("\n## {}\n", setup.title());
+            let earlier = sections.len();
+            let outcome = self.plan.run(&servers, choose_baseline(&servers, None)?, |report| {
+                sections.truncate(earlier);
                 sections.push(Section { setup, report: report.clone() });
                 publish(&sections, &self.out)
-            })?;
+            });
+            if let Err(error) = outcome {
+                eprintln!("{} failed: {error:#}", option_name(&setup));
+                abandoned.push(option_name(&setup));
+            }
         }
+        ensure!(abandoned.is_empty(), "these setups failed: {}", abandoned.join(", "));
         Report::ensure_no_failures(sections.iter().map(|section| &section.report))
     }
 }

@@ -9,7 +9,7 @@ use super::{Section, distinct};
 use crate::server::{OURS, ZEROFS};
 use crate::workload::{Case, Shape};
 
-const BAR_HEIGHT: u32 = 10;
+const BAR_HEIGHT: u32 = 11;
 /// Between the bars of one workload and the next's.
 const GAP: u32 = 8;
 const TITLE_HEIGHT: u32 = 44;
@@ -68,7 +68,12 @@ impl Panel {
             Some(Bar { case: cell.case, ratio: ours.against_baseline?.ratio, went_solo })
         });
         let variant = if ours == OURS { String::new() } else { format!("{ours} ") };
-        let peer = format!("{variant}against {}", if peer == ZEROFS { "ZeroFS" } else { peer });
+        let peer = match peer.as_str() {
+            ZEROFS if report.placement.pair => "a ZeroFS pair",
+            ZEROFS => "ZeroFS",
+            other => other,
+        };
+        let peer = format!("{variant}against {peer}");
         Some(Self { title: setup.title(), peer, bars: bars.collect() }).filter(|panel| !panel.bars.is_empty())
     }
 
@@ -85,7 +90,7 @@ impl Panel {
         area.draw_text(&self.peer, &text(12.0, MUTED, HPos::Left), (0, 31))?;
 
         let workloads = self.workloads();
-        let names_width = 8 + 13 * workloads.iter().map(String::len).max().unwrap_or(0) as u32 / 2;
+        let names_width = 8 + 7 * workloads.iter().map(String::len).max().unwrap_or(0) as u32;
         let area = area.split_vertically(self.height(shapes)).0;
         let area = area.margin(TITLE_HEIGHT, AXIS_HEIGHT, names_width, FIGURE_WIDTH);
         // Downwards and in pixels, so that all bars are equally thick.
@@ -108,7 +113,7 @@ impl Panel {
                 let (end, top) =
                     (bar.ratio.log10(), row as f64 * group + f64::from(GAP / 2) + place as f64 * thickness);
                 plot.bar([(0.0, top), (end, top + thickness - 1.0)], look(shape).1)?;
-                plot.label(&bar.figure(), (end.max(0.0), top), (4, 4), text(9.5, INK, HPos::Left))?;
+                plot.label(&bar.figure(), (end.max(0.0), top), (4, 5), text(9.5, INK, HPos::Left))?;
             }
         }
         plot.line([(0.0, 0.0), (0.0, bottom)], MUTED, 1)
