@@ -21,7 +21,7 @@ static RANDOM: LazyLock<Vec<u8>> = LazyLock::new(|| {
     pool
 });
 
-/// Made-up words, the early ones more often, as in prose. zstd-3 shrinks it to about a third.
+/// Made-up words, the early ones more often, as in prose. zstd-3 shrinks it 2.5 to 4 times.
 static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     const WORDS: usize = 256;
     let (mut random, mut pool) = (fastrand::Rng::with_seed(0), Vec::new());

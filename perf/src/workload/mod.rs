@@ -58,7 +58,7 @@ pub struct Inputs {
     /// Open loop: begin this many operations a second in all, and count latency from when each was due
     #[arg(long, value_parser = crate::positive)]
     pub rate: Option<f64>,
-    /// Write text that zstd shrinks to about a third, in place of random bytes
+    /// Write text that zstd shrinks 2.5 to 4 times, in place of random bytes
     #[arg(long)]
     pub compressible: bool,
     /// The data that is read or overwritten, such as 2.5G [default: 256M; 64M for unaligned-read]
