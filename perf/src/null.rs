@@ -165,22 +165,28 @@ impl Session {
     }
 }
 
+/// Connects to a new one, on a thread of this process.
+#[cfg(test)]
+pub fn connect(dialect: Dialect, canned: bool, connections: usize) -> crate::client::Client {
+    let dir = tempfile::tempdir().unwrap();
+    let address = Address::Unix(dir.path().join("socket"));
+    let endpoint =
+        crate::client::Endpoint { address: address.clone(), aname: "".into(), dialect, msize: MAX_MSIZE, canned };
+    thread::spawn(move || serve(&address));
+    crate::daemon::await_ready("the null server", || Ok(crate::client::Client::connect(&endpoint, connections)))
+        .unwrap()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::{Client, Endpoint, ROOT};
-    use crate::daemon::await_ready;
+    use crate::client::ROOT;
     use crate::pattern::Pattern;
 
     #[test]
     fn its_replies_pass_only_with_a_client_that_knows_them_to_be_canned() {
-        let dir = tempfile::tempdir().unwrap();
-        let address = Address::Unix(dir.path().join("socket"));
-        let listening = address.clone();
-        thread::spawn(move || serve(&listening));
         for (dialect, canned) in [(Dialect::Plain, true), (Dialect::Z, true), (Dialect::Plain, false)] {
-            let endpoint = Endpoint { address: address.clone(), aname: "".into(), dialect, msize: MAX_MSIZE, canned };
-            let client = await_ready("the null server", || Ok(Client::connect(&endpoint, 2))).unwrap();
+            let client = connect(dialect, canned, 2);
             // More than a socket holds, so that both ends have to wait for room.
             let (pattern, len) = (Pattern::new(0), 4 << 20);
             client.run(2, async |lane| lane.put_file(ROOT, &[b"a"], b"b", pattern, len).await.map(drop)).unwrap();

@@ -74,3 +74,35 @@ impl Schedule<'_> {
         Ok(Some(due))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zf_wire::Dialect;
+
+    use super::*;
+    use crate::client::ROOT;
+
+    #[test]
+    fn every_operation_is_begun_on_its_schedule_or_counted_as_unsent() {
+        let client = crate::null::connect(Dialect::Plain, true, 2);
+        for (rate, total) in [(1024.0, 32), (1024e9, 32_000_000_000)] {
+            let (pacer, dues) = (Pacer::new(rate), RefCell::new(Vec::new()));
+            let work = |schedule: &Schedule<'_>| {
+                client.run(3, async |lane| {
+                    while let Some(due) = schedule.next(lane).await? {
+                        assert!(due <= Instant::now());
+                        dues.borrow_mut().push(due - schedule.start);
+                        lane.getattr(ROOT).await?;
+                    }
+                    Ok(())
+                })
+            };
+            pacer.window(Duration::from_secs(1) / 32, work).unwrap();
+
+            let (pace, mut dues) = (pacer.pace(), dues.take());
+            assert_eq!((pace.due, dues.len() as u64 + pace.unsent), (total, total));
+            dues.sort();
+            assert!(dues.iter().enumerate().all(|(n, &due)| due == Duration::from_secs_f64(n as f64 / rate)));
+        }
+    }
+}
