@@ -63,5 +63,9 @@ pub(super) unsafe fn filled(mut buffer: BytesMut, result: &io::Result<usize>) ->
 
 pub(super) fn shut_down(socket: &Fd) {
     // It fails only if the peer has gone already.
-    let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+    if rustix::net::shutdown(socket, rustix::net::Shutdown::Both).is_ok() {
+        // Nothing can block on it any more. But a Unix listener refuses only an accept that might, and tells the others
+        // to try again for ever.
+        rustix::io::ioctl_fionbio(socket, false).expect("a socket can be made blocking");
+    }
 }

@@ -20,6 +20,7 @@ crate::for_every_driver! {
     sends_in_place_lose_nothing,
     a_peer_that_has_gone_ends_receives_and_fails_sends,
     shutting_down_ends_what_is_pending,
+    shutting_down_ends_an_accept_on_a_unix_socket,
     a_socket_works_on_another_threads_ring,
     more_operations_than_the_queues_hold_each_complete_once,
 }
@@ -137,6 +138,16 @@ fn shutting_down_ends_what_is_pending(driver: Driver) {
     ends.sort();
     assert_eq!(ends, ["accept", "receive", "send"]);
     rig.assert_pending();
+}
+
+/// Such a listener is then always readable, and yet has nothing to accept.
+fn shutting_down_ends_an_accept_on_a_unix_socket(driver: Driver) {
+    let (mut rig, dir) = (Rig::new(driver), tempfile::tempdir().unwrap());
+    let listener = handle(UnixListener::bind(dir.path().join("socket")).unwrap());
+    rig.ring.submit(TOKEN, Op::Accept { listener: listener.clone() });
+    rig.assert_pending();
+    rig.ring.shut_down(&listener);
+    assert!(matches!(rig.next(), (TOKEN, Done::Accepted(Err(_)))));
 }
 
 fn a_socket_works_on_another_threads_ring(driver: Driver) {
