@@ -44,7 +44,7 @@ User={uid}
 Group={gid}
 LimitNOFILE=65536
 LimitMEMLOCK=64M
-TimeoutStartSec={start}
+TimeoutStartSec=infinity
 TimeoutStopSec={stop}
 NoNewPrivileges=yes
 # Nothing here gives it a mount namespace, whose copy of the volume's mount could keep DRBD from being demoted.
@@ -58,7 +58,6 @@ SystemCallArchitectures=native
 ",
         binary = binary.display(),
         config = config.display(),
-        start = START_LIMIT.as_secs(),
         stop = STOP_LIMIT.as_secs(),
     )
 }
@@ -76,8 +75,10 @@ pub fn health(installation: &Installation) -> anyhow::Result<Health> {
     serde_json::from_str(&body).context("something other than the server answers on its health port")
 }
 
+/// Also while it starts or stops.
 pub fn is_running() -> bool {
-    run!("systemctl", "is-active", "--quiet", UNIT).is_ok()
+    let state = run!("systemctl", "show", "--value", "--property=ActiveState", UNIT);
+    state.is_ok_and(|state| !matches!(state.trim(), "inactive" | "failed"))
 }
 
 pub fn stop() -> anyhow::Result<()> {
@@ -86,7 +87,7 @@ pub fn stop() -> anyhow::Result<()> {
 
 /// Returns once the server is ready, with the rule on.
 pub fn restart(installation: &Installation) -> anyhow::Result<()> {
-    run!("systemctl", "restart", UNIT)
+    run!("timeout", START_LIMIT.as_secs().to_string(), "systemctl", "restart", UNIT)
         .with_context(|| format!("the server does not start; see `journalctl -u {UNIT}`"))?;
     wait_until("the server is ready", START_LIMIT, || {
         let health = health(installation).ok().filter(|health| health.ready);
