@@ -149,16 +149,11 @@ fn a_restore_that_has_the_volume_waits_out_the_failures_of_the_store() {
     volume.churn(&mut running, 20, "second");
     running.stop();
 
-    // The first table is that of its start, which would give up on such a refusal.
-    let (node, mut tables) = (volume.node(Setup::ROOMY), 0);
-    let is_third_table = move |request: &zf_test_s3::Request| {
-        let is_table = is(request, Method::Put, "index/compacted");
-        tables += usize::from(is_table);
-        is_table && tables == 3
-    };
-    node.endpoint().once(is_third_table, Action::Refuse(403));
+    // A server's start would give up on such a refusal.
+    let node = volume.node(Setup::ROOMY);
+    node.endpoint().once(|request| is(request, Method::Put, "index/compacted"), Action::Refuse(403));
     node.site.ask(&["checkpoint", "restore", "then"]).unwrap();
-    assert!(node.endpoint().requests().iter().filter(|it| is(it, Method::Put, "index/compacted")).count() > 3);
+    assert!(node.endpoint().requests().iter().filter(|it| is(it, Method::Put, "index/compacted")).count() > 1);
     volume.start(Setup::ROOMY).mount.assert_holds(&then);
 }
 

@@ -123,15 +123,17 @@ impl Unlocked {
         if marker::exists(&self.bucket).await? {
             return Err(StoreError::BelongsToPair(self.place().to_string()));
         }
-        let mut volume = self.clone().take_dormant().await?;
+        let mut volume = self.clone().fence().await?.begin_dormant().await?;
         volume.start_upkeep();
         self.wait_out_failures();
         Ok(volume)
     }
 
-    /// Adds nothing to the log, and asks no marker.
-    pub(crate) async fn take_dormant(self: Arc<Self>) -> Result<Volume> {
-        self.fence().await?.begin(Token::AsIndexed, Start::Checkpoint, None, None).await
+    /// Asks no marker. Once it has fenced the last writer out, nobody gains if it gives up half way.
+    pub(crate) async fn take_for_restore(self: Arc<Self>) -> Result<Volume> {
+        let fenced = self.clone().fence().await?;
+        self.wait_out_failures();
+        fenced.begin_dormant().await
     }
 
     /// `index` is that of a writer.
@@ -144,6 +146,13 @@ impl Unlocked {
         let (place, cache) = (self.place(), self.cache.clone());
         let segments = Arc::new(Segments { objects: place.objects(&self.outside)?, place, epochs, cache });
         Ok(Arc::new(Transfers::new(&self.bucket, segments, fs.log().clone(), index, &self.bucket_options)?))
+    }
+}
+
+impl Fenced {
+    /// Adds nothing to the log.
+    async fn begin_dormant(self) -> Result<Volume> {
+        self.begin(Token::AsIndexed, Start::Checkpoint, None, None).await
     }
 }
 

@@ -40,12 +40,7 @@ pub async fn restore(
         (Place::Directory(path), _) => {
             Volume::dormant_in_directory(path, aside.master.clone(), options, &aside.outside).await?
         }
-        (_, Some(bucket)) if is_closed || may_fence => {
-            let volume = bucket.clone().take_dormant().await?;
-            // It has the volume now, as a server would, and nobody gains if it gives up half way.
-            bucket.wait_out_failures();
-            volume
-        }
+        (_, Some(bucket)) if is_closed || may_fence => bucket.take_for_restore().await?,
         (place, _) => return Err(StoreError::MayBeServed(place.to_string())),
     };
     let (index, epoch) = (&volume.upkeep.index, volume.epoch());
