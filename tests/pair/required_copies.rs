@@ -62,6 +62,7 @@ fn without_the_standby_nothing_changes_and_reads_go_on_until_it_is_back() {
     let done = until_it_takes_a_write(&pair.leader, 0);
     pair.standby.kill();
     until_writes(&mut pair.leader, Writes::Stopped);
+    pair.leader.until("has uploaded its log", |status| status.positions.durable >= status.positions.head);
     let mut mount = pair.leader.mount();
     assert_eq!([Op::Create("file".into()), Op::Fsync].map(|op| mount.apply(&op)), [Err(Errno::ROFS); 2]);
     assert_eq!(mkdir(&pair.leader, done, Envelope::RETRY), Ok(()), "the ledger is asked first");

@@ -14,6 +14,7 @@ pub struct Report {
     pub ended: Option<Incarnation>,
     /// The one that it can write for the leader that it follows.
     pub journal: Option<JournalId>,
+    pub old_journal: Option<OldJournal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,7 +23,6 @@ pub enum Stance {
         /// As an answer, this promises to wait a whole grace from now before replacing that leader.
         follows: Option<Leadership>,
         prefers_to_lead: bool,
-        old_journal: Option<OldJournal>,
     },
     Claiming,
     Opening,
@@ -36,8 +36,8 @@ pub enum Stance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OldJournal {
     pub id: JournalId,
-    /// Where its part of the log ends. It matters only while the marker names the journal.
-    pub end: Position,
+    /// Where its part of the log ends, once it has been read. That matters only while the marker names it.
+    pub end: Option<Position>,
 }
 
 /// One incarnation's time as the leader.

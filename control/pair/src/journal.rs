@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use zf_ha::{Marker, Settings};
-use zf_log::{Epoch, Log, MasterKey, Mirror};
+use zf_ha::Marker;
+use zf_log::{Epoch, JournalId, Log, Mirror, Position};
 use zf_store::{JournalDir, StoreError};
 
 use crate::error::PairError;
@@ -82,10 +82,29 @@ impl Shared {
     /// The tail that this node's journal has.
     pub async fn read_journal(&self, epoch: Epoch) -> Result<Arc<Mirror>, StoreError> {
         let id = self.look(|state, _| state.node.journal()).expect("the claim rests on it");
-        let (dir, master) = (self.journal_dir(), self.volume.master().clone());
         tracing::warn!("recovering from this node's journal; writes that were not synced may be lost");
-        let read = spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic");
-        read.map(Arc::new)
+        self.scan(id, epoch).await.map(Arc::new)
+    }
+
+    /// It is read only if `marker` names it, since no fsync can come to rest on it later.
+    pub async fn measure_old_journal(self: Arc<Self>, id: JournalId, marker: Option<Marker>) -> Result<(), StoreError> {
+        let term =
+            marker.and_then(|marker| marker.term).filter(|term| term.journals.is_some_and(|named| named.contains(&id)));
+        let end = match term {
+            Some(term) => self.scan(id, term.epoch).await.map(|tail| tail.progress().accepted),
+            None => Ok(Position::default()),
+        };
+        let has_been_replaced = self.tell(|state, _| {
+            let held = state.node.journal();
+            state.node.old_journal_ends(end.as_ref().ok().copied());
+            held != Some(id)
+        });
+        if has_been_replaced { Ok(()) } else { end.map(drop) }
+    }
+
+    async fn scan(&self, id: JournalId, epoch: Epoch) -> Result<Mirror, StoreError> {
+        let (dir, master) = (self.journal_dir(), self.volume.master().clone());
+        spawn_blocking(move || dir.recover(id, epoch, &master)).await.expect("a scan does not panic")
     }
 
     pub fn journal_is_named(&self) -> bool {
@@ -101,28 +120,6 @@ impl Shared {
         let id = self.look(|state, _| state.node.journal()).expect("the claim rests on it");
         self.journal_dir().set_aside(id).map_or_else(Into::into, PairError::DamagedJournal)
     }
-}
-
-/// Finds where the old journal ends, if a claim could rest on it. One that cannot be read leaves that to the other node.
-pub(crate) fn measure_old_journal(
-    settings: &mut Settings,
-    dir: &JournalDir,
-    marker: &Marker,
-    master: &MasterKey,
-) -> Result<(), StoreError> {
-    let Some((old, term)) = settings.old_journal.as_mut().zip(marker.term.as_ref()) else { return Ok(()) };
-    if !term.journals.is_some_and(|named| named.contains(&old.id)) {
-        return Ok(());
-    }
-    match dir.recover(old.id, term.epoch, master) {
-        Ok(tail) => old.end = tail.progress().accepted,
-        Err(error) if settings.force_recovery => return Err(error),
-        Err(error) => {
-            tracing::error!("cannot use this node's old journal: {}", zf_admin::causes(&error));
-            settings.old_journal = None;
-        }
-    }
-    Ok(())
 }
 
 pub(crate) fn complain(reason: &str) {

@@ -23,7 +23,7 @@ use zf_store::{Fenced, Inheritance, Outside, StoreError, Unlocked, Volume};
 use crate::decide::decide;
 use crate::error::PairError;
 use crate::heartbeat::{introduce, keep_beating};
-use crate::journal::measure_old_journal;
+use crate::journal::complain;
 use crate::link::Linker;
 use crate::listener::{Receive, listen, listen_on};
 use crate::seat::Seat;
@@ -71,7 +71,7 @@ pub struct Pair {
 impl Pair {
     /// Call it on the runtime that is to do the bulk work. It fails if the peer or the marker rule this node out.
     pub async fn join<R: Ring<Handle = Socket>>(
-        Seat { mut settings, peer, wants_journal, journal_dir, dir, required_copies }: Seat,
+        Seat { settings, peer, wants_journal, journal_dir, dir, required_copies }: Seat,
         volume: Arc<Unlocked>,
         PairOptions { lease, mirror_memory }: PairOptions,
         outside: Outside,
@@ -80,9 +80,7 @@ impl Pair {
         // While failures are still reported, and not waited out.
         let (marker, _) = volume.marker()?.read().await?;
         volume.wait_out_failures();
-        if let Some((dir, marker)) = journal_dir.as_ref().zip(marker) {
-            measure_old_journal(&mut settings, dir, &marker, volume.master())?;
-        }
+        let (old_journal, is_forced) = (settings.old_journal, settings.force_recovery);
 
         let ((switchovers_in, switchovers), (duties_in, duties)) = (mpsc::channel(1), mpsc::unbounded_channel());
         let shared = Arc::new(Shared {
@@ -112,6 +110,14 @@ impl Pair {
             witness =
                 Some(Witness::summon(peer, shared.volume.master(), shared.me.incarnation).map_err(PairError::Witness)?);
             tasks.spawn_on(keep_beating(shared.clone(), peer.clone()), &lease);
+        }
+        // Reading it takes a while, in which the peer should hear that this node is there.
+        match old_journal.map(|old| shared.clone().measure_old_journal(old.id, marker)) {
+            Some(measuring) if is_forced => measuring.await?,
+            Some(measuring) => {
+                drop(tasks.spawn(async { measuring.await.unwrap_or_else(|error| complain(&zf_admin::causes(&error))) }))
+            }
+            None => {}
         }
         if shared.journal_dir.is_some() {
             tasks.spawn_on(shared.clone().follow_journals(), &lease);

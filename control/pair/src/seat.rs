@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use zf_config::Replication;
 use zf_engine::{Endpoint, Listener};
 use zf_ha::{Identity, Incarnation, LockId, NodeId, OldJournal, Settings};
-use zf_log::{JournalId, Position};
+use zf_log::JournalId;
 use zf_store::{JournalDir, Outside, StoreError};
 
 use crate::error::PairError;
@@ -41,7 +41,7 @@ impl Seat {
             prefers_to_lead: config.role == zf_config::Role::Leader,
             force_recovery: config.force_recovery,
             writes_journal: journal_dir.is_some() && config.link.is_some(),
-            old_journal: old_journal.flatten().map(|id| OldJournal { id, end: Position::default() }),
+            old_journal: old_journal.flatten().map(|id| OldJournal { id, end: None }),
             requires_standby: config.required_copies > 1,
         };
         let bind = |link: &zf_config::PeerLink| {

@@ -7,7 +7,7 @@ mod leader;
 mod view;
 mod waiting;
 
-use zf_log::{Epoch, JournalId};
+use zf_log::{Epoch, JournalId, Position};
 
 use self::claim::Claim;
 use self::journal::OwnJournal;
@@ -203,11 +203,7 @@ impl Node {
     pub fn report(&self, now: Moment) -> Report {
         let Settings { me, prefers_to_lead, old_journal, .. } = &self.cx.settings;
         let stance = match self.stage() {
-            Stage::Waiting => Stance::Waiting {
-                follows: self.follows(),
-                prefers_to_lead: *prefers_to_lead,
-                old_journal: *old_journal,
-            },
+            Stage::Waiting => Stance::Waiting { follows: self.follows(), prefers_to_lead: *prefers_to_lead },
             Stage::Claiming { .. } => Stance::Claiming,
             Stage::Opening => Stance::Opening,
             Stage::Leading if self.is_suspended(now) => Stance::Suspended,
@@ -216,7 +212,7 @@ impl Node {
         };
         let ended = if stance == Stance::Leaving { Some(me.incarnation) } else { self.cx.outlived_owner() };
         let journal = self.follows().and_then(|leader| self.cx.journal.writable_in(leader.epoch));
-        Report { node: me.node.clone(), incarnation: me.incarnation, stance, ended, journal }
+        Report { node: me.node.clone(), incarnation: me.incarnation, stance, ended, journal, old_journal: *old_journal }
     }
 
     /// The peer has sent a heartbeat.
@@ -275,6 +271,15 @@ impl Node {
     /// How far the link to the standby has come.
     pub fn standby_is(&mut self, standby: Standby) {
         self.leader_mut().into_iter().for_each(|leader| leader.standby_is(standby));
+    }
+
+    /// `None` if it cannot be read. It is then kept for an operator, and this incarnation has no journal.
+    pub fn old_journal_ends(&mut self, end: Option<Position>) {
+        let old = self.cx.settings.old_journal.take().expect("there is one");
+        self.cx.settings.old_journal = end.map(|_| OldJournal { end, ..old });
+        if end.is_none() && self.cx.journal.held() == Some(old.id) {
+            self.cx.journal = OwnJournal::new(None, false);
+        }
     }
 
     /// `None` if it could not be made.

@@ -185,19 +185,22 @@ impl Waiting {
 
     /// Whether the peer may be one that still has the unsynced writes in its memory, or that has the longer journal.
     fn may_be_outdone(&self, cx: &Context, marker: &Marker) -> bool {
+        if cx.settings.old_journal.is_some_and(|ours| ours.end.is_none() && cx.journal.held() == Some(ours.id)) {
+            return true;
+        }
         let Some((report, heard_at)) = &cx.peer else { return !self.has_looked_into_silence(cx) };
         let is_leader = marker.phase == Phase::Active && marker.owner.incarnation == report.incarnation;
         let is_heir = marker.unsynced() == Some(Unsynced::AlsoOn(report.incarnation));
-        (is_leader || is_heir || has_longer_journal(cx, report, marker))
+        (is_leader || is_heir || may_have_longer_journal(cx, report, marker))
             && cx.view.last_seen().since(*heard_at) < cx.policy.suspicion
     }
 }
 
 /// Both journals have every fsync, unless a disk has lost the end of one. Only the other can show that.
-fn has_longer_journal(cx: &Context, peer: &Report, marker: &Marker) -> bool {
-    let Stance::Waiting { old_journal: Some(theirs), .. } = peer.stance else { return false };
+fn may_have_longer_journal(cx: &Context, peer: &Report, marker: &Marker) -> bool {
+    let Some((ours, theirs)) = cx.settings.old_journal.zip(peer.old_journal) else { return false };
     let is_named = |id| marker.journals().is_some_and(|named| named.contains(&id));
-    is_named(theirs.id) && cx.settings.old_journal.is_some_and(|ours| is_named(ours.id) && ours.end < theirs.end)
+    is_named(ours.id) && is_named(theirs.id) && (theirs.end.is_none() || ours.end < theirs.end)
 }
 
 /// Whether the sender leads, and is not the one that we follow.

@@ -145,6 +145,18 @@ fn any_two_events_befall_a_pair_that_requires_its_standby() {
 }
 
 #[test]
+fn a_journal_that_cannot_be_read_is_kept() {
+    let mut world = connected(Setup { journals: [true; 2], ..Setup::default() });
+    world.run_for(Duration::from_secs(1));
+    let journal = world.hosts[B].journal;
+    world.suffer(A, Crash(Exit::Reboot));
+    world.suffer(B, Restart(Exit::Reboot));
+    world.process_mut(B).node.old_journal_ends(None);
+    world.run_for(Duration::from_secs(2 * TAKEOVER_S));
+    assert!(journal.is_some() && world.hosts[B].journal == journal && !world.leads(B));
+}
+
+#[test]
 fn a_journal_on_one_node_alone_is_never_relied_on() {
     for journals in [[true, false], [false, true]] {
         let mut world = connected(Setup { journals, ..Setup::default() });

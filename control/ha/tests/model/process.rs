@@ -69,8 +69,10 @@ impl World {
         let lock = LockId { boot: host.boots.into(), device: 1, inode: 1 };
         let me = Identity { node: NodeId(["a", "b"][side].into()), incarnation, lock };
         let (has_dir, prefers_to_lead) = (self.setup.journals[side], self.setup.prefers_to_lead[side]);
-        let old_journal =
-            host.journal.filter(|_| has_dir).map(|disk| OldJournal { id: disk.id, end: Position(disk.writes.into()) });
+        let old_journal = host
+            .journal
+            .filter(|_| has_dir)
+            .map(|disk| OldJournal { id: disk.id, end: Some(Position(disk.writes.into())) });
         let settings = Settings {
             me,
             prefers_to_lead,
