@@ -264,3 +264,20 @@ fn a_large_frame_is_shipped_and_stored_from_where_it_was_sealed() {
     assert!(len_in_place(shipped) >= sealed.len());
     assert!(len_in_place(pair.log.next_batch().unwrap().blocks) >= sealed.len());
 }
+
+#[test]
+fn bulk_writers_give_way_to_small_records_and_for_a_while_to_syncs() {
+    let mut pair = Pair::new();
+    let payload: Payload = [pair.sealer.seal_run(0, &data(4))].into_iter().collect();
+    let fill = |pair: &mut Pair| {
+        let record = pair.sealer.seal_record(&(), &payload);
+        let count = iter::from_fn(|| pair.log.append(&record, Effect::Grows).ok()).count();
+        pair.append(2);
+        pair.store_all();
+        count
+    };
+    let usual = fill(&mut pair);
+    pair.log.favour_syncs();
+    let counts = Vec::from_iter((0..20).map(|_| fill(&mut pair)));
+    assert!(counts[0] <= usual / 6 && counts[19] == usual, "{usual}, then {counts:?}");
+}

@@ -16,6 +16,8 @@ use crate::reads::Reader;
 /// "ZERO", which tools may know from ZeroFS.
 const FILESYSTEM_MAGIC: u32 = 0x5A45_524F;
 const MAX_INODES: u64 = 1 << 48;
+/// More than a program makes that stores a large file safely. It would only slow its own next one down.
+const FAVOURED_LIGHT_SYNCS: u8 = 5;
 
 impl Session {
     /// Opens the inode of `fid`, on `newfid` if there is one. With `read_up_to`, it also tries to read the
@@ -108,6 +110,9 @@ impl Session {
             Ok(FidState { mode: Mode::Xattr(xattr), .. }) => return xattr.write(offset, data),
             state => state.and_then(|state| state.open_for(Access::WRITE)),
         };
+        if call.sealed.is_some() {
+            self.light_syncs = 0;
+        }
         let mut inline = mem::take(&mut call.worker.payload);
         let payload = call.sealed.unwrap_or_else(|| {
             call.worker.cx.sealer.seal_inline(offset, data, &mut inline);
@@ -156,7 +161,7 @@ impl Session {
     }
 
     pub(super) fn fsync_with_lineage(
-        &self,
+        &mut self,
         call: &mut Call<'_>,
         fid: Fid,
         flags: u32,
@@ -169,7 +174,7 @@ impl Session {
     }
 
     /// Makes the inode of `fid` durable, or everything. A `token` of another lineage means that writes may be lost.
-    pub(super) fn fsync(&self, call: &mut Call<'_>, fid: Option<Fid>, token: u64) -> Result<Reply<'static>> {
+    pub(super) fn fsync(&mut self, call: &mut Call<'_>, fid: Option<Fid>, token: u64) -> Result<Reply<'static>> {
         if call.shared().ignore_fsync {
             return Ok(Reply::Fsync {});
         }
@@ -180,6 +185,10 @@ impl Session {
             call.shared().fs.require_copies()?;
         }
         call.view(|txn| txn.depend_on(ino))?;
+        self.light_syncs = self.light_syncs.saturating_add(1);
+        if self.light_syncs >= FAVOURED_LIGHT_SYNCS {
+            call.shared().log.favour_syncs();
+        }
         call.claim = if is_stale { Claim::Stored } else { Claim::Synced };
         if is_stale { Err(Errno::STALE.into()) } else { Ok(Reply::Fsync {}) }
     }

@@ -32,6 +32,8 @@ pub(crate) struct Session {
     msize: u32,
     fids: Fids,
     replay: Replay,
+    /// Its fsyncs since its last large write.
+    light_syncs: u8,
 }
 
 impl Session {
@@ -39,7 +41,7 @@ impl Session {
     const FLUSH_KIND: u8 = 108;
 
     pub fn new(id: u64) -> Self {
-        Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default(), replay: Replay::NotBegun }
+        Self { id, dialect: None, msize: MIN_MSIZE, fids: Fids::default(), replay: Replay::NotBegun, light_syncs: 0 }
     }
 
     #[inline]

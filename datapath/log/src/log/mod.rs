@@ -36,7 +36,7 @@ pub const REMOVAL_SPACE: u64 = REMOVAL_RESERVE + (BLOCK_LEN + MOST_ZEROES) as u6
 #[derive(Clone)]
 pub struct LogOptions {
     pub commit: Commit,
-    /// Writers wait while this much is not durable.
+    /// Writers wait while about this much is not durable.
     pub unwritten_limit: usize,
     /// How much of the log stays in memory, durable or not.
     pub window_len: usize,
@@ -76,6 +76,8 @@ struct State {
     tail: Tail,
     records: u64,
     syncs: u64,
+    /// A value of `appended`.
+    favours_syncs_until: u64,
     /// The disk has no room for the batch being written, although room was set aside.
     write_refused: bool,
     /// The segments below this one can be written at full size.
@@ -145,6 +147,7 @@ impl Log {
             tail: Tail::new(kind, first, keys.lane(), options.unwritten_limit as u64),
             records: 0,
             syncs: 0,
+            favours_syncs_until: 0,
             write_refused: false,
             provisioned: if kind == SegmentKind::File { first } else { SegmentNo::LAST },
             removals_end: start,
@@ -195,7 +198,7 @@ impl Log {
         assert!(most_len < SEGMENT_LEN / 2, "a record fits a fresh segment");
 
         let mut state = self.state.lock();
-        if state.tail.unwritten_len() > self.options.unwritten_limit as u64 {
+        if state.tail.unwritten_len() > self.unwritten_limit_for(record, &state) {
             state.tail.hurry();
             if self.note_due(&state) {
                 self.wake_writer();
@@ -219,6 +222,26 @@ impl Log {
         self.tip.appended.store(self.appended() + len, Ordering::Relaxed);
         self.note_due(&state);
         Ok(placed)
+    }
+
+    /// Small records get a little more, so that they do not queue behind a bulk writer who has used it all up.
+    fn unwritten_limit_for(&self, record: &Record<'_>, state: &State) -> u64 {
+        let limit = self.options.unwritten_limit as u64;
+        match self.kind {
+            _ if record.payload.runs.is_empty() => limit + limit / 8,
+            _ if self.appended() >= state.favours_syncs_until => limit,
+            // A disk is kept busy by one write, and a bucket only by several.
+            SegmentKind::File => limit / 32,
+            SegmentKind::Object => limit / 8,
+        }
+    }
+
+    /// An fsync waits for all that is before it in the log. So this has bulk writers leave less unwritten, for a while.
+    pub fn favour_syncs(&self) {
+        // With journals it does not wait for storage.
+        if !self.relies_on_journals() {
+            self.state.lock().favours_syncs_until = self.appended() + 2 * self.options.unwritten_limit as u64;
+        }
     }
 
     /// What records with [`Effect::Rescues`] can add, whatever those that grow do meanwhile.
