@@ -226,7 +226,7 @@ fn a_lost_object_is_noticed_if_a_later_one_knew_it_durable() {
 fn writers_wait_for_the_disk_and_removals_outlast_its_space() {
     let (mut rig, data) = (Rig::new(1, Compression::Lz4), noise(90_000, 4));
     let fill = |rig: &mut Rig| (0..).take_while(|&body| rig.append(body, &data, Effect::Grows).is_ok()).count();
-    assert!((90..100).contains(&fill(&mut rig)), "8 MiB may be unwritten");
+    assert!((102..107).contains(&fill(&mut rig)), "8 MiB may be unwritten, and an eighth more for inline records");
     while {
         rig.sync();
         fill(&mut rig) > 0
